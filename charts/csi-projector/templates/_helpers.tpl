@@ -1,0 +1,45 @@
+{{- define "csi-projector.name" -}}
+{{- if contains .Chart.Name .Release.Name }}{{ .Release.Name }}{{ else }}{{ .Release.Name }}-{{ .Chart.Name }}{{ end }}
+{{- end }}
+
+{{- define "csi-projector.selector" -}}
+app.kubernetes.io/name: {{ .Chart.Name }}
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{- define "csi-projector.labels" -}}
+{{ include "csi-projector.selector" . }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- end }}
+
+{{- define "csi-projector.image" -}}
+{{- with .Values.image }}
+{{- .repository }}{{ if .digest }}@{{ .digest }}{{ else }}:{{ .tag | default $.Chart.AppVersion }}{{ end }}
+{{- end }}
+{{- end }}
+
+{{/* The volumes' pages are charged to the driver, so its limit is their budget plus room to work. */}}
+{{- define "csi-projector.resources" -}}
+{{- $memory := printf "%dMi" (add .Values.limits.nodeBudgetMiB 1024) }}
+{{- toYaml (merge (deepCopy .Values.resources) (dict "limits" (dict "memory" $memory))) }}
+{{- end }}
+
+{{/* Binds the cluster role `role` to the driver: in `namespace`, or everywhere if that is "*". */}}
+{{- define "csi-projector.binding" -}}
+{{- $everywhere := eq .namespace "*" -}}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ ternary "ClusterRoleBinding" "RoleBinding" $everywhere }}
+metadata:
+  name: {{ .role }}
+  {{- if not $everywhere }}
+  namespace: {{ .namespace | quote }}
+  {{- end }}
+  labels: {{- include "csi-projector.labels" .root | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ .role }}}
+subjects:
+  - kind: ServiceAccount
+    name: {{ include "csi-projector.name" .root }}
+    namespace: {{ .root.Release.Namespace | quote }}
+{{- end }}

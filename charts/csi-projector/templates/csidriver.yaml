@@ -1,0 +1,15 @@
+apiVersion: storage.k8s.io/v1
+kind: CSIDriver
+metadata:
+  name: {{ .Values.driverName | quote }}
+  labels: {{- include "csi-projector.labels" . | nindent 4 }}
+spec:
+  attachRequired: false
+  podInfoOnMount: true
+  volumeLifecycleModes: [Ephemeral]
+  # The driver sets owners itself.
+  fsGroupPolicy: None
+  # Renewed tokens arrive only with a republish.
+  requiresRepublish: true
+  tokenRequests:
+    - audience: ""

@@ -1,0 +1,93 @@
+{{- $root := clean .Values.kubeletRoot -}}
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: {{ include "csi-projector.name" . }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "csi-projector.labels" . | nindent 4 }}
+spec:
+  selector:
+    matchLabels: {{- include "csi-projector.selector" . | nindent 6 }}
+  updateStrategy:
+    type: RollingUpdate
+    # The kubelet refuses a second driver of the same name, so the old pod must go first.
+    rollingUpdate: {maxSurge: 0, maxUnavailable: {{ .Values.maxUnavailable | toJson }}}
+  template:
+    metadata:
+      labels:
+        {{- include "csi-projector.labels" . | nindent 8 }}
+        {{- with .Values.podLabels }}{{ toYaml . | nindent 8 }}{{ end }}
+      {{- with .Values.podAnnotations }}
+      annotations: {{- toYaml . | nindent 8 }}
+      {{- end }}
+    spec:
+      serviceAccountName: {{ include "csi-projector.name" . }}
+      priorityClassName: {{ .Values.priorityClassName | quote }}
+      # Longer than any call that the kubelet makes. The driver exits as soon as its calls are done.
+      terminationGracePeriodSeconds: 130
+      enableServiceLinks: false
+      {{- range $field := list "imagePullSecrets" "tolerations" "nodeSelector" "affinity" }}
+      {{- with index $.Values $field }}
+      {{ $field }}: {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- end }}
+      containers:
+        - name: driver
+          image: {{ include "csi-projector.image" . | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          args:
+            - serve
+            - --driver-name={{ .Values.driverName }}
+            - {{ printf "--kubelet-root=%s" $root | quote }}
+            - --admin-port={{ .Values.adminPort }}
+            - --publish-wait={{ .Values.publishWait }}
+            - --watch-timeout={{ .Values.watchTimeout }}
+            - --log-level={{ .Values.log.level }}
+            - --log-format={{ .Values.log.format }}
+            {{- with .Values.seLinuxContext }}
+            - {{ printf "--selinux-context=%s" . | quote }}
+            {{- end }}
+            {{- range $kind, $namespaces := .Values.trusted }}
+            {{- with $namespaces }}
+            - --trusted-{{ kebabcase $kind }}={{ join "," . }}
+            {{- end }}
+            {{- end }}
+            - --node-budget={{ int .Values.limits.nodeBudgetMiB }}Mi
+            - --namespace-budget={{ int .Values.limits.namespaceBudgetMiB }}Mi
+            {{- range $name, $value := omit .Values.limits "nodeBudgetMiB" "namespaceBudgetMiB" }}
+            - --{{ kebabcase $name }}={{ kindIs "string" $value | ternary $value (int $value) }}
+            {{- end }}
+          env:
+            - name: NODE_NAME
+              valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+          ports:
+            - {name: admin, containerPort: {{ .Values.adminPort }}}
+          startupProbe:
+            httpGet: {path: /healthz, port: admin}
+            periodSeconds: 1
+            failureThreshold: 180
+          readinessProbe:
+            httpGet: {path: /healthz, port: admin}
+            timeoutSeconds: 5
+          livenessProbe:
+            httpGet: {path: /healthz, port: admin}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          resources: {{- include "csi-projector.resources" . | nindent 12 }}
+          securityContext:
+            # Kubernetes allows bidirectional mount propagation to privileged containers only.
+            privileged: true
+            runAsUser: 0
+            runAsGroup: 0
+            readOnlyRootFilesystem: true
+          volumeMounts:
+            - {name: pods, mountPath: {{ printf "%s/pods" $root | quote }}, mountPropagation: Bidirectional}
+            - {name: plugin, mountPath: {{ printf "%s/plugins/%s" $root .Values.driverName | quote }}, mountPropagation: Bidirectional}
+            - {name: registry, mountPath: {{ printf "%s/plugins_registry" $root | quote }}}
+      volumes:
+        - name: pods
+          hostPath: {path: {{ printf "%s/pods" $root | quote }}, type: Directory}
+        - name: plugin
+          hostPath: {path: {{ printf "%s/plugins/%s" $root .Values.driverName | quote }}, type: DirectoryOrCreate}
+        - name: registry
+          hostPath: {path: {{ printf "%s/plugins_registry" $root | quote }}, type: Directory}

@@ -1,0 +1,51 @@
+# Every value is described in docs/chart.md.
+
+image:
+  repository: csi-projector
+  tag: "" # the chart's appVersion
+  digest: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+driverName: projector.csi
+kubeletRoot: /var/lib/kubelet
+seLinuxContext: ""
+
+# Namespaces whose pods need no grants. Every node can read what is listed here.
+trusted:
+  configMaps: []
+  secrets: []
+
+publishWait: 20s
+watchTimeout: 5m
+
+limits:
+  nodeBudgetMiB: 3072
+  namespaceBudgetMiB: 1024
+  maxAttributeBytes: 256Ki
+  maxDepth: 32
+  maxSources: 256
+  maxFiles: 10000
+  maxVolumeBytes: 64Mi
+
+log:
+  level: info
+  format: text
+
+adminPort: 9809
+
+# Without limits.memory here, the chart works one out from limits.nodeBudgetMiB.
+resources:
+  requests:
+    cpu: 10m
+    memory: 32Mi
+
+priorityClassName: system-node-critical
+tolerations:
+  - operator: Exists
+nodeSelector:
+  kubernetes.io/os: linux
+affinity: {}
+podLabels: {}
+podAnnotations: {}
+maxUnavailable: 10%

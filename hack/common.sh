@@ -1,0 +1,31 @@
+# shellcheck shell=bash
+# Sourced by the scripts beside it. Moves to the project's root and sets up the build.
+set -euo pipefail
+cd "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")/.."
+
+die() { echo "${0##*/}: $*" >&2; exit 1; }
+
+need_root() { ((EUID == 0)) || die "needs root: sudo env \"PATH=\$PATH\" \"HOME=\$HOME\" $0"; }
+
+# Installs whichever of these Debian packages are missing.
+need_debs() {
+  dpkg -s "$@" >/dev/null 2>&1 && return
+  need_root
+  { apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@"; } >&2
+}
+
+# Starts a cluster that is taken down when the script ends, unless KEEP_CLUSTER is set.
+start_cluster() {
+  need_root
+  export CLUSTER_DIR=${CLUSTER_DIR:-/var/tmp/csi-projector-${0##*/}}
+  [[ -n ${KEEP_CLUSTER:-} ]] || trap 'hack/cluster down' EXIT
+  hack/cluster up >&2
+}
+
+PATH=$PATH:${CARGO_HOME:-$HOME/.cargo}/bin
+command -v cargo >/dev/null || die "needs Rust 1.95 or later; get it with: curl -sSf https://sh.rustup.rs | sh"
+command -v cc >/dev/null || need_debs gcc libc6-dev
+
+# A static binary runs in an empty image. Naming the target keeps the flag away from build scripts.
+CARGO_BUILD_TARGET=$(rustc --print host-tuple)
+export CARGO_BUILD_TARGET RUSTFLAGS="-C target-feature=+crt-static"

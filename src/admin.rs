@@ -1,0 +1,52 @@
+//! The HTTP port that the kubelet probes.
+
+use std::{convert::Infallible, sync::Arc, time::Duration};
+
+use http::{Request, Response, StatusCode};
+use hyper::{body::Incoming, server::conn::http1, service::service_fn};
+use hyper_util::rt::TokioIo;
+use tokio::{
+    net::TcpListener,
+    sync::Semaphore,
+    time::{sleep, timeout},
+};
+
+use crate::csi::Registration;
+
+/// Any pod can reach this port, so it must not be a way to use up the driver's descriptors.
+const CONNECTIONS: usize = 256;
+const CONNECTION_LIFE: Duration = Duration::from_secs(5);
+
+pub async fn serve(listener: TcpListener, registration: Registration) {
+    let places = Arc::new(Semaphore::new(CONNECTIONS));
+    while let Ok(place) = places.clone().acquire_owned().await {
+        let Ok((stream, _)) = listener.accept().await else {
+            sleep(Duration::from_millis(100)).await;
+            continue;
+        };
+        let registration = registration.clone();
+        tokio::spawn(async move {
+            let service = service_fn(|request| answer(request, &registration));
+            let connection = http1::Builder::new()
+                .keep_alive(false)
+                .max_buf_size(16 << 10)
+                .serve_connection(TokioIo::new(stream), service);
+            let _ = timeout(CONNECTION_LIFE, connection).await;
+            drop(place);
+        });
+    }
+}
+
+async fn answer(request: Request<Incoming>, registration: &Registration) -> Result<Response<String>, Infallible> {
+    let (status, body) = match request.uri().path() {
+        // To answer at all takes the async thread and a blocking one. The API server plays no part.
+        "/healthz" => match registration.check().await {
+            Ok(()) => (StatusCode::OK, "ok"),
+            Err(why) => (StatusCode::SERVICE_UNAVAILABLE, why),
+        },
+        _ => (StatusCode::NOT_FOUND, "try /healthz"),
+    };
+    let mut response = Response::new(format!("{body}\n"));
+    *response.status_mut() = status;
+    Ok(response)
+}

@@ -1,0 +1,165 @@
+//! The node's memory and working capacity, shared out so that no namespace can take it all.
+
+use std::{
+    collections::HashMap,
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+};
+
+use parking_lot::Mutex;
+use tokio::sync::Semaphore;
+
+use crate::projection::Size;
+
+#[derive(Clone, Copy, Debug, clap::Args)]
+#[command(next_help_heading = "Limits of the node")]
+pub struct Options {
+    /// Memory for all volumes, and for the objects that they are made from
+    #[arg(long, value_name = "SIZE", default_value = "3Gi")]
+    pub node_budget: Size,
+    /// The part of the node's budget that one namespace may use
+    #[arg(long, value_name = "SIZE", default_value = "1Gi")]
+    pub namespace_budget: Size,
+}
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Exceeded {
+    #[error("this node's volumes would need more than {0}B (--node-budget); project less, or raise the limit")]
+    Node(Size),
+    #[error(
+        "namespace {0:?} would need more than its {1}B on this node (--namespace-budget); project less, or raise the limit"
+    )]
+    Namespace(String, Size),
+}
+
+pub struct Budget {
+    options: Options,
+    /// Its lock also guards each account's own sum.
+    used: Mutex<u64>,
+    accounts: Mutex<HashMap<String, Weak<Account>>>,
+}
+
+/// One namespace's share.
+pub struct Account {
+    budget: Arc<Budget>,
+    namespace: String,
+    used: AtomicU64,
+    /// Requests to the API server that are under way, open watches aside.
+    pub requests: Semaphore,
+    /// Threads writing its volumes.
+    pub writers: Semaphore,
+}
+
+/// Bytes taken from an account, and given back on drop.
+pub struct Charge {
+    account: Arc<Account>,
+    bytes: u64,
+}
+
+impl Budget {
+    pub fn new(options: Options) -> Arc<Self> {
+        Arc::new(Self { options, used: Mutex::new(0), accounts: Mutex::default() })
+    }
+
+    pub fn used(&self) -> u64 {
+        *self.used.lock()
+    }
+
+    pub fn account(self: &Arc<Self>, namespace: &str) -> Arc<Account> {
+        let mut accounts = self.accounts.lock();
+        accounts.get(namespace).and_then(Weak::upgrade).unwrap_or_else(|| {
+            accounts.retain(|_, account| account.strong_count() > 0);
+            let account = Arc::new(Account {
+                budget: self.clone(),
+                namespace: namespace.to_owned(),
+                used: AtomicU64::new(0),
+                requests: Semaphore::new(Account::REQUESTS as usize),
+                writers: Semaphore::new(4),
+            });
+            accounts.insert(namespace.to_owned(), Arc::downgrade(&account));
+            account
+        })
+    }
+}
+
+impl Account {
+    pub const REQUESTS: u32 = 16;
+
+    /// A charge of nothing, to be resized.
+    pub fn charge(self: &Arc<Self>) -> Charge {
+        Charge { account: self.clone(), bytes: 0 }
+    }
+
+    fn check(&self, node_used: u64, more: u64) -> Result<(), Exceeded> {
+        let Options { node_budget, namespace_budget } = self.budget.options;
+        if self.used.load(Relaxed) + more > namespace_budget.0 {
+            Err(Exceeded::Namespace(self.namespace.clone(), namespace_budget))
+        } else if node_used + more > node_budget.0 {
+            Err(Exceeded::Node(node_budget))
+        } else {
+            Ok(())
+        }
+    }
+
+    pub fn has_room(&self, more: u64) -> Result<(), Exceeded> {
+        self.check(self.budget.used(), more)
+    }
+}
+
+impl Charge {
+    pub fn account(&self) -> &Arc<Account> {
+        &self.account
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.bytes
+    }
+
+    /// Shrinking always works.
+    pub fn resize(&mut self, bytes: u64) -> Result<(), Exceeded> {
+        let account = self.account.clone();
+        let mut node_used = account.budget.used.lock();
+        if bytes > self.bytes {
+            account.check(*node_used, bytes - self.bytes)?;
+        }
+        self.book(&mut node_used, bytes);
+        Ok(())
+    }
+
+    /// For memory that is in use already, whatever the limits say.
+    pub fn force(&mut self, bytes: u64) {
+        let budget = self.account.budget.clone();
+        self.book(&mut budget.used.lock(), bytes);
+    }
+
+    fn book(&mut self, node_used: &mut u64, bytes: u64) {
+        *node_used = *node_used - self.bytes + bytes;
+        self.account.used.store(self.account.used.load(Relaxed) - self.bytes + bytes, Relaxed);
+        self.bytes = bytes;
+    }
+}
+
+impl Drop for Charge {
+    fn drop(&mut self) {
+        self.force(0);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_namespace_gets_its_share_and_the_node_its_budget() {
+        let budget = Budget::new(Options { node_budget: Size(100), namespace_budget: Size(60) });
+        let [mut a, mut also_a, mut b] = ["a", "a", "b"].map(|namespace| budget.account(namespace).charge());
+        a.resize(50).unwrap();
+        assert_eq!(also_a.resize(11), Err(Exceeded::Namespace("a".into(), Size(60))));
+        assert_eq!(b.resize(51), Err(Exceeded::Node(Size(100))));
+        drop(a);
+        b.resize(60).unwrap();
+        assert_eq!(budget.used(), 60);
+    }
+}

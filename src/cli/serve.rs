@@ -1,0 +1,83 @@
+//! `serve`: the driver itself.
+
+use std::{net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr}, process::ExitCode};
+
+use anyhow::Context;
+use nix::sys::{
+    prctl,
+    resource::{Resource, getrlimit, setrlimit},
+};
+use tokio::{
+    net::TcpListener,
+    signal::unix::{SignalKind, signal},
+};
+
+use super::logging::Logging;
+use crate::{
+    admin,
+    csi::{self, Registration},
+    input::Api,
+    volume::{self, Volumes},
+};
+
+/// One namespace writes with at most four, so several busy ones still leave some free.
+const BLOCKING_THREADS: usize = 32;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Port for /healthz; none by default
+    #[arg(long, value_name = "PORT")]
+    admin_port: Option<u16>,
+    /// Address for that port; by default every address, IPv6 too where the node has it
+    #[arg(long, value_name = "ADDRESS")]
+    admin_host: Option<IpAddr>,
+    #[command(flatten)]
+    options: volume::Options,
+    #[command(flatten)]
+    logging: Logging,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    args.logging.start();
+    anyhow::ensure!(args.options.kubelet_root.is_absolute(), "--kubelet-root must be an absolute path");
+    // A core dump would put secrets on disk.
+    prctl::set_dumpable(false)?;
+    let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
+    let _lock = csi::Lock::take(&args.options)?;
+    // One async thread: an update crosses no thread until it is written, and the work is all waiting.
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(BLOCKING_THREADS).build()?;
+    runtime.block_on(serve(args))?;
+    Ok(ExitCode::SUCCESS)
+}
+
+async fn serve(Args { admin_port, admin_host, options, .. }: Args) -> anyhow::Result<()> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    tracing::info!(
+        version = env!("CARGO_PKG_VERSION"),
+        driver = options.driver_name,
+        node = options.input.node_name,
+        "starting"
+    );
+    let config = kube::Config::infer().await.context("cannot find the API server; run in a pod, or set KUBECONFIG")?;
+    let registration = Registration::new(&options);
+    let volumes = Volumes::start(options, Api::from_config(config)?).await;
+    let volumes =
+        volumes.context("cannot set up the driver's state; it needs a privileged container and Linux 5.6 or later")?;
+    if let Some(port) = admin_port {
+        let hosts = admin_host.map_or_else(|| vec![Ipv6Addr::UNSPECIFIED.into(), Ipv4Addr::UNSPECIFIED.into()], |host| vec![host]);
+        let addresses: Vec<_> = hosts.into_iter().map(|host| SocketAddr::new(host, port)).collect();
+        let listener = TcpListener::bind(&*addresses).await.with_context(|| format!("cannot listen on port {port} (--admin-port)"))?;
+        tokio::spawn(admin::serve(listener, registration.clone()));
+    }
+    let shutdown = async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+        tracing::info!("stopping; volumes stay mounted");
+    };
+    csi::serve(volumes.clone(), registration, shutdown).await?;
+    Ok(volumes.stop().await?)
+}

@@ -1,0 +1,43 @@
+//! The one place where an error becomes a gRPC status.
+
+use std::io::ErrorKind;
+
+use tonic::{Code, Status};
+
+use crate::{
+    input::{Fault, IdentityError},
+    projection::RenderError,
+    volume::{Error, Objection},
+};
+
+/// A status travels in a header, and clients cap those.
+const MAX_MESSAGE: usize = 2500;
+
+impl From<Error> for Status {
+    fn from(error: Error) -> Self {
+        let code = match &error {
+            Error::Objection(Objection::Capability(_))
+            | Error::Elsewhere(_)
+            | Error::Identity(IdentityError::NoToken) => Code::FailedPrecondition,
+            Error::Spec(_) | Error::Objection(_) | Error::Render(RenderError::Invalid(_)) => Code::InvalidArgument,
+            Error::Incompatible => Code::AlreadyExists,
+            Error::NoSuchPod(_) | Error::Render(RenderError::Missing(_)) => Code::NotFound,
+            Error::Identity(IdentityError::Foreign) => Code::PermissionDenied,
+            Error::Read(error) => match error.fault {
+                Fault::Unauthenticated => Code::Unauthenticated,
+                Fault::Forbidden => Code::PermissionDenied,
+                Fault::NotFound => Code::NotFound,
+                Fault::Rejected(_) => Code::InvalidArgument,
+                Fault::Expired | Fault::Unavailable { .. } => Code::Unavailable,
+            },
+            Error::Unread | Error::NoRecord => Code::Unavailable,
+            Error::Budget(_) | Error::Render(RenderError::TooLarge(_)) => Code::ResourceExhausted,
+            Error::Io { source, .. } if source.kind() == ErrorKind::StorageFull => Code::ResourceExhausted,
+            Error::Io { .. } => Code::Internal,
+            Error::Cancelled => Code::Aborted,
+        };
+        let mut message = error.to_string();
+        message.truncate(message.floor_char_boundary(MAX_MESSAGE));
+        Self::new(code, message)
+    }
+}

@@ -1,0 +1,76 @@
+//! The built-in volumes' layout: every file is reached through one link, `..data`.
+
+use std::{collections::BTreeSet, io};
+
+use nix::dir::Type;
+
+use super::{Dir, tree};
+use crate::projection::Files;
+
+const DATA: &str = "..data";
+const NEXT: &str = "..data_tmp";
+
+/// Replaces the volume's content, so that a reader of `..data` sees all of one version.
+///
+/// 1. Write the files into a new directory that nothing points to.
+/// 2. Link `..data_tmp` to it, and rename that link to `..data`. This is the switch.
+/// 3. Add the missing top-level links, only now, so that none of them dangles.
+/// 4. Remove the stale links, and after them the directory that they led into.
+///
+/// A crash before the switch leaves the old version whole, and one after it leaves the new.
+pub fn write(root: &Dir, files: &Files) -> io::Result<()> {
+    let version = format!("..{}.{}", jiff::Timestamp::now().strftime("%Y_%m_%d_%H_%M_%S"), fastrand::u32(..));
+    let switch = || {
+        tree::write(&tree::make_dir(root, &version, files.group)?, files)?;
+        root.link(NEXT, version.as_str())?;
+        root.rename(NEXT, root, DATA)
+    };
+    if let Err(error) = switch() {
+        // `settle` removes whatever this cannot.
+        let _ = root.remove(NEXT).and_then(|()| root.remove(&version));
+        return Err(error);
+    }
+    finish(root, files.iter().map(|(path, _)| path.first()).collect(), &version)
+}
+
+/// Completes or undoes a write that was interrupted, from what is in the volume alone.
+pub fn settle(root: &Dir) -> io::Result<()> {
+    let Some((version, dir)) = current(root)? else { return root.remove(NEXT) };
+    let entries = dir.entries()?;
+    finish(root, entries.iter().filter_map(|(name, _)| name.to_str()).collect(), &version)
+}
+
+/// Whether the current version is exactly `files`.
+pub fn holds(root: &Dir, files: &Files) -> io::Result<bool> {
+    current(root)?.map_or(Ok(false), |(_, dir)| tree::holds(&dir, files))
+}
+
+fn current(root: &Dir) -> io::Result<Option<(String, Dir)>> {
+    let version = tree::same_kind(root.read_link(DATA))?.and_then(|name| name.into_string().ok());
+    let Some(version) = version.filter(|name| is_own(name)) else { return Ok(None) };
+    Ok(tree::same_kind(root.dir(&version))?.map(|dir| (version, dir)))
+}
+
+/// No file's path starts like this.
+fn is_own(name: &str) -> bool {
+    name.starts_with("..") && name != ".." && !name.contains('/')
+}
+
+/// Steps 3 and 4. Real directories stay: they are mount points, or the kubelet made them for a `subPath`.
+fn finish(root: &Dir, mut missing: BTreeSet<&str>, version: &str) -> io::Result<()> {
+    let (mut stale_links, mut old_versions) = (Vec::new(), Vec::new());
+    for (entry, kind) in root.entries()? {
+        let name = entry.to_string_lossy();
+        if missing.remove(&*name) || name == DATA || name == version {
+            continue;
+        } else if is_own(&name) {
+            old_versions.push(entry);
+        } else if kind == Some(Type::Symlink) {
+            stale_links.push(entry);
+        }
+    }
+    for name in missing {
+        root.link(name, format!("{DATA}/{name}").as_str())?;
+    }
+    stale_links.iter().chain(&old_versions).try_for_each(|name| root.remove(name))
+}

@@ -1,0 +1,86 @@
+//! Writes [`Files`] into a directory, and tells whether a directory already holds them.
+
+use std::{collections::BTreeSet, io};
+
+use nix::{dir::Type, errno::Errno};
+
+use super::{Dir, Rights};
+use crate::projection::{File, FilePath, Files};
+
+fn directory_rights(mode: u32, group: Option<u32>) -> Rights {
+    Rights { mode: mode | group.map_or(0, |_| 0o2000), uid: 0, gid: group.unwrap_or(0) }
+}
+
+pub(super) fn file_rights(file: &File) -> Rights {
+    Rights { mode: file.mode, uid: file.uid, gid: file.gid }
+}
+
+/// Makes the last element of `path` if it is missing.
+pub(super) fn make_dir(root: &Dir, path: &str, group: Option<u32>) -> io::Result<Dir> {
+    let (parent, name) = path.rsplit_once('/').unwrap_or(("", path));
+    let parent = root.dir(parent)?;
+    parent.make_dir(name)?;
+    let dir = parent.dir(name)?;
+    directory_rights(0o755, group).apply(&dir)?;
+    Ok(dir)
+}
+
+/// Gives a new volume its owner, and the directories that other volumes are mounted on.
+/// The runtime cannot make those later, because it sees the volume read-only.
+pub fn prepare_root(root: &Dir, group: Option<u32>, mount_points: &BTreeSet<FilePath>) -> io::Result<()> {
+    directory_rights(0o1777, group).apply(root)?;
+    let mut paths = mount_points.iter().flat_map(|point| point.directories().chain([point.as_str()]));
+    paths.try_for_each(|path| make_dir(root, path, group).map(drop))
+}
+
+/// Fills an empty directory.
+pub(super) fn write(root: &Dir, files: &Files) -> io::Result<()> {
+    for path in files.directories() {
+        make_dir(root, path, files.group)?;
+    }
+    for (path, file) in files.iter() {
+        match path.split() {
+            ("", name) => root.create(name, &file.data, file_rights(file))?,
+            (parent, name) => root.dir(parent)?.create(name, &file.data, file_rights(file))?,
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn join(parent: &str, name: &str) -> String {
+    if parent.is_empty() { name.to_owned() } else { format!("{parent}/{name}") }
+}
+
+/// Whether `root` holds these files and nothing else.
+pub(super) fn holds(root: &Dir, files: &Files) -> io::Result<bool> {
+    let mut seen = 0;
+    for path in std::iter::once("").chain(files.directories()) {
+        let Some(dir) = same_kind(root.dir(path))? else { return Ok(false) };
+        for (name, kind) in dir.entries()? {
+            let name = name.to_string_lossy();
+            let path = join(path, &name);
+            match files.get(&path) {
+                Some(file) if holds_file(&dir, &name, file)? => seen += 1,
+                None if kind == Some(Type::Directory) && files.has_directory(&path) => {}
+                _ => return Ok(false),
+            }
+        }
+    }
+    Ok(seen == files.footprint().files)
+}
+
+pub(super) fn holds_file(dir: &Dir, name: &str, file: &File) -> io::Result<bool> {
+    let Some(stat) = same_kind(dir.stat(name))? else { return Ok(false) };
+    Ok(stat.st_mode & nix::libc::S_IFMT == nix::libc::S_IFREG
+        && Rights::of(&stat) == file_rights(file)
+        && u64::try_from(stat.st_size) == Ok(file.data.len() as u64)
+        && dir.read(name)? == file.data)
+}
+
+/// `None` where the entry is missing, or is not the kind of thing that was asked for.
+pub(super) fn same_kind<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result.as_ref().err().and_then(io::Error::raw_os_error).map(Errno::from_raw) {
+        Some(Errno::ENOENT | Errno::ENOTDIR | Errno::ELOOP | Errno::EINVAL) => Ok(None),
+        _ => result.map(Some),
+    }
+}

@@ -1,0 +1,119 @@
+//! Who a pod is, and as whom each object is read.
+
+use std::fmt;
+
+use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
+use serde::Deserialize;
+
+use super::{Token, Tokens};
+use crate::projection::{Kind, Pod, Query};
+
+/// A service account. One that was deleted and made again has a new uid, and is somebody else.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Identity {
+    pub(super) namespace: String,
+    pub(super) name: String,
+    uid: String,
+}
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum IdentityError {
+    #[error(
+        "the kubelet gave no service-account token. The CSIDriver object needs tokenRequests with \
+         the empty audience, and requiresRepublish; install the chart again to restore it"
+    )]
+    NoToken,
+    #[error(
+        "the service-account token is not one that was issued to this pod; check that the CSIDriver object is the chart's"
+    )]
+    Foreign,
+}
+
+#[derive(Deserialize)]
+struct Claims {
+    exp: i64,
+    #[serde(rename = "kubernetes.io")]
+    bound_to: Binding,
+}
+
+#[derive(Deserialize)]
+struct Binding {
+    namespace: String,
+    serviceaccount: Reference,
+    pod: Reference,
+}
+
+#[derive(Deserialize)]
+struct Reference {
+    name: String,
+    uid: String,
+}
+
+/// A token whose claims fit its pod. The API server checks the signature when the token is used.
+pub(super) struct Verified<'a> {
+    pub identity: Identity,
+    pub token: &'a Token,
+    pub expiry: i64,
+}
+
+pub(super) fn verify<'a>(pod: &Pod, tokens: &'a Tokens) -> Result<Verified<'a>, IdentityError> {
+    let token = tokens.for_api().ok_or(IdentityError::NoToken)?;
+    let payload = token.expose().split('.').nth(1).and_then(|payload| URL_SAFE_NO_PAD.decode(payload).ok());
+    let claims = payload.and_then(|payload| serde_json::from_slice(&payload).ok());
+    let Claims { exp, bound_to: Binding { namespace, serviceaccount: Reference { name, uid }, pod: bearer } } =
+        claims.ok_or(IdentityError::Foreign)?;
+    if bearer.uid != pod.metadata.uid || namespace != pod.metadata.namespace || name != pod.spec.service_account_name {
+        return Err(IdentityError::Foreign);
+    }
+    Ok(Verified { identity: Identity { namespace, name, uid }, token, expiry: exp })
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Reader {
+    Driver,
+    Account(Identity),
+}
+
+impl fmt::Display for Reader {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Driver => f.write_str("the driver's service account"),
+            Self::Account(identity) => write!(f, "service account {:?}", identity.name),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, clap::Args)]
+#[command(next_help_heading = "Access")]
+pub struct Trust {
+    /// Namespaces whose pods need no grant for their own namespace's ConfigMaps; "*" is all
+    #[arg(long = "trusted-config-maps", value_name = "NAMESPACES", value_delimiter = ',')]
+    pub config_maps: Vec<String>,
+    /// Namespaces whose pods need no grant for their own namespace's Secrets
+    #[arg(long = "trusted-secrets", value_name = "NAMESPACES", value_delimiter = ',', value_parser = not_all)]
+    pub secrets: Vec<String>,
+}
+
+fn not_all(namespace: &str) -> Result<String, &'static str> {
+    if namespace == "*" {
+        Err("that would show every Secret to every node; list the namespaces")
+    } else {
+        Ok(namespace.into())
+    }
+}
+
+impl Trust {
+    /// The driver lends its own rights only for a named object in the pod's own, trusted namespace.
+    pub(super) fn reader(&self, query: &Query, pod: &Identity) -> Reader {
+        let trusted = match query.kind {
+            Kind::ConfigMap => self.config_maps.iter().any(|each| each == "*" || *each == pod.namespace),
+            Kind::Secret => self.secrets.contains(&pod.namespace),
+            _ => false,
+        };
+        if trusted && query.name().is_some() && query.namespace.as_ref() == Some(&pod.namespace) {
+            Reader::Driver
+        } else {
+            Reader::Account(pod.clone())
+        }
+    }
+}

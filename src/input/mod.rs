@@ -1,0 +1,22 @@
+//! Everything that talks to the network: identities, the API server, and the watches that volumes share.
+
+mod api;
+mod connections;
+mod error;
+mod events;
+mod feed;
+mod identity;
+mod sources;
+mod subscription;
+mod token;
+mod watch;
+mod watched;
+
+pub use api::{Api, OwnToken};
+pub use connections::{Dial, Io};
+pub use error::{Fault, ReadError};
+pub use events::{Events, Severity};
+pub use identity::{Identity, IdentityError, Trust};
+pub use sources::{Cluster, Options, Sources};
+pub use subscription::{Stale, Subscription};
+pub use token::{Credential, Token, Tokens};

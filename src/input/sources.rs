@@ -1,0 +1,180 @@
+//! The cluster as one volume sees it: a subscription for each thing that its spec needs.
+
+use std::{sync::Arc, time::Duration};
+
+use futures_util::future::try_join_all;
+use tokio::time::{Instant, sleep, timeout_at};
+
+use super::{
+    Api, Credential, Fault, Identity, IdentityError, ReadError, Stale, Subscription, Tokens, Trust,
+    feed::Subscriber,
+    identity::{self, Reader},
+    subscription::Watches,
+    watch::Common,
+    watched::Watched,
+};
+use crate::{
+    backoff::Backoff,
+    budget::{Account, Budget},
+    projection::{Inputs, Kind, Limits, Node, Object, Pod, Query, Select, Size, Spec, duration},
+};
+
+#[derive(Clone, Debug, clap::Args)]
+#[group(id = "input")]
+pub struct Options {
+    /// This node's name in Kubernetes
+    #[arg(long, env = "NODE_NAME", value_name = "NAME", value_parser = crate::projection::names::object)]
+    pub node_name: String,
+    /// Longest life of one watch request, and so how long a revoked grant goes on working
+    #[arg(long, value_name = "TIME", default_value = "5m", value_parser = duration)]
+    pub watch_timeout: Duration,
+    #[command(flatten)]
+    pub trust: Trust,
+}
+
+pub struct Cluster {
+    options: Options,
+    own_account: Arc<Account>,
+    objects: Watches<Object>,
+    pods: Watches<Pod>,
+    nodes: Watches<Node>,
+    /// Keeps the pods known while there is no volume, so that a first publish need not list them.
+    all_pods: Option<Subscription<Pod>>,
+}
+
+impl Cluster {
+    pub fn new(api: &Arc<Api>, options: Options, limits: &Limits, budget: &Arc<Budget>) -> Self {
+        fn watches<T: Watched>(api: &Arc<Api>, options: &Options, limits: &Limits) -> Watches<T> {
+            let most = Size(limits.max_volume_bytes.0 * 2);
+            Watches::new(Common { api: api.clone(), timeout: options.watch_timeout, most, copies: Default::default() })
+        }
+        let mut cluster = Self {
+            own_account: budget.account(""),
+            objects: watches(api, &options, limits),
+            pods: watches(api, &options, limits),
+            nodes: watches(api, &options, limits),
+            all_pods: None,
+            options,
+        };
+        cluster.all_pods = Some(cluster.pod("", &Stale::default()));
+        cluster
+    }
+
+    pub fn watch_count(&self) -> usize {
+        self.objects.count() + self.pods.count() + self.nodes.count()
+    }
+
+    /// Follows one of this node's pods, whose key is its uid.
+    pub fn pod(&self, uid: &str, stale: &Stale) -> Subscription<Pod> {
+        let query = Query { kind: Kind::Pod, namespace: None, select: Select::OnNode(self.options.node_name.clone()) };
+        self.follow_as_driver(
+            &self.pods,
+            query,
+            Subscriber { stale: stale.clone(), only: Some(uid.into()), credential: None },
+        )
+    }
+
+    fn follow_as_driver<T: Watched>(
+        &self,
+        watches: &Watches<T>,
+        query: Query,
+        subscriber: Subscriber,
+    ) -> Subscription<T> {
+        let subscription = watches.subscribe(Reader::Driver, query, &self.own_account, subscriber);
+        subscription.follow();
+        subscription
+    }
+
+    /// The only way to an object: the pod comes from this node's own list, and its token must fit it.
+    pub fn sources(
+        &self,
+        spec: &Spec,
+        pod: &Pod,
+        tokens: &Tokens,
+        account: &Arc<Account>,
+        stale: &Stale,
+    ) -> Result<Sources, IdentityError> {
+        let identity::Verified { identity, token, expiry } = identity::verify(pod, tokens)?;
+        let credential = Arc::new(Credential::default());
+        credential.set(expiry, token);
+        let needs = spec.needs(pod);
+        let subscriber = || Subscriber { stale: stale.clone(), only: None, credential: None };
+        let subscribe =
+            |query| self.objects.subscribe(self.options.trust.reader(&query, &identity), query, account, subscriber());
+        let node = Query { kind: Kind::Node, namespace: None, select: Select::Name(self.options.node_name.clone()) };
+        Ok(Sources {
+            objects: needs.objects.into_iter().map(subscribe).collect(),
+            node: needs.node.then(|| self.follow_as_driver(&self.nodes, node, subscriber())),
+            identity,
+            credential,
+        })
+    }
+}
+
+pub struct Sources {
+    identity: Identity,
+    credential: Arc<Credential>,
+    objects: Vec<Subscription<Object>>,
+    node: Option<Subscription<Node>>,
+}
+
+impl Sources {
+    /// Reads every object afresh with this pod's own right to it, and retries until `deadline`.
+    pub async fn read(&self, deadline: Instant) -> Result<(), ReadError> {
+        try_join_all(self.objects.iter().map(|object| self.read_one(object, deadline))).await.map(drop)
+    }
+
+    async fn read_one(&self, object: &Subscription<Object>, deadline: Instant) -> Result<(), ReadError> {
+        let mut last = None;
+        let attempts = async {
+            let mut backoff = Backoff::default();
+            loop {
+                match object.read(&self.credential).await {
+                    Err(error)
+                        if !matches!(error.fault, Fault::Unauthenticated | Fault::NotFound | Fault::Rejected(_)) =>
+                    {
+                        sleep(last.insert(error).fault.retry_after() + backoff.next(Duration::from_secs(1))).await;
+                    }
+                    outcome => return outcome,
+                }
+            }
+        };
+        let outcome = timeout_at(deadline, attempts).await;
+        outcome.unwrap_or_else(|_| {
+            Err(last.unwrap_or_else(|| object.describe(Fault::unavailable("the API server did not answer in time"))))
+        })
+    }
+
+    /// From now on every change rings the volume's [`Stale`].
+    pub fn follow(&self) {
+        for object in &self.objects {
+            object.lend(&self.credential);
+            object.follow();
+        }
+    }
+
+    /// Takes the kubelet's latest tokens. Returns false if they are for an account that was made anew.
+    pub fn renew(&self, pod: &Pod, tokens: &Tokens) -> Result<bool, IdentityError> {
+        let identity::Verified { identity, token, expiry } = identity::verify(pod, tokens)?;
+        if identity == self.identity && self.credential.set(expiry, token) {
+            self.objects.iter().for_each(Subscription::nudge);
+        }
+        Ok(identity == self.identity)
+    }
+
+    /// `None` until everything has been read once.
+    pub fn inputs(&self, pod: Arc<Pod>) -> Option<Inputs> {
+        let objects =
+            self.objects.iter().map(|object| Some((object.query().clone(), object.items()?))).collect::<Option<_>>()?;
+        let node = match &self.node {
+            Some(node) => node.items()?.pop(),
+            None => None,
+        };
+        Some(Inputs { pod, node, objects })
+    }
+
+    /// Why the inputs may be out of date.
+    pub fn error(&self) -> Option<ReadError> {
+        self.objects.iter().find_map(Subscription::error).or_else(|| self.node.as_ref()?.error())
+    }
+}

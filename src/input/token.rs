@@ -1,0 +1,75 @@
+//! Service-account tokens, in types that cannot print them.
+
+use std::{collections::BTreeMap, fmt, sync::Arc};
+
+use parking_lot::Mutex;
+use serde::Deserialize;
+
+#[derive(Clone, PartialEq, Deserialize)]
+pub struct Token(Arc<str>);
+
+impl Token {
+    pub fn new(text: &str) -> Self {
+        Self(text.trim().into())
+    }
+
+    pub fn expose(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Debug for Token {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("<redacted>")
+    }
+}
+
+/// What the kubelet hands over for one pod, by audience.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Tokens(BTreeMap<String, Token>);
+
+impl Tokens {
+    const MAX_BYTES: usize = 64 << 10;
+
+    /// `None` if it is not the kubelet's format. The parser's own message could quote a token.
+    pub fn from_json(json: &[u8]) -> Option<Self> {
+        #[derive(Deserialize)]
+        struct Entry {
+            token: Token,
+        }
+        let json = Some(json).filter(|json| json.len() <= Self::MAX_BYTES)?;
+        let entries: BTreeMap<String, Entry> = serde_json::from_slice(json).ok()?;
+        Some(Self(entries.into_iter().map(|(audience, entry)| (audience, entry.token)).collect()))
+    }
+
+    pub fn to_json(&self) -> String {
+        let entry =
+            |(audience, token): (&String, &Token)| (audience.clone(), serde_json::json!({"token": token.expose()}));
+        serde_json::Value::Object(self.0.iter().map(entry).collect()).to_string()
+    }
+
+    /// The empty audience stands for the API server.
+    pub fn for_api(&self) -> Option<&Token> {
+        self.0.get("")
+    }
+}
+
+/// One volume's token for the API server, with its expiry, lent to the watches that the volume shares.
+#[derive(Default)]
+pub struct Credential(Mutex<Option<(i64, Token)>>);
+
+impl Credential {
+    pub(super) fn get(&self) -> Option<(i64, Token)> {
+        self.0.lock().clone()
+    }
+
+    /// Returns whether this is news. Setting a rejected token again gives it another try.
+    pub(super) fn set(&self, expiry: i64, token: &Token) -> bool {
+        let new = Some((expiry, token.clone()));
+        std::mem::replace(&mut *self.0.lock(), new.clone()) != new
+    }
+
+    pub(super) fn reject(&self, token: &Token) {
+        self.0.lock().take_if(|(_, held)| held == token);
+    }
+}

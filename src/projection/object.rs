@@ -1,0 +1,119 @@
+//! The objects that hold data, and how to ask for them.
+
+use std::{collections::BTreeMap, fmt};
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use bytes::Bytes;
+use serde::Deserialize;
+
+use super::Metadata;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Kind {
+    ConfigMap,
+    Secret,
+    Pod,
+    Node,
+}
+
+impl Kind {
+    /// The name in URLs and in RBAC rules.
+    pub fn plural(self) -> &'static str {
+        match self {
+            Self::ConfigMap => "configmaps",
+            Self::Secret => "secrets",
+            Self::Pod => "pods",
+            Self::Node => "nodes",
+        }
+    }
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(match self {
+            Self::ConfigMap => "configMap",
+            Self::Secret => "secret",
+            Self::Pod => "pod",
+            Self::Node => "node",
+        })
+    }
+}
+
+/// A set of objects that one list call returns and one watch follows.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Query {
+    pub kind: Kind,
+    /// `None` is the whole cluster.
+    pub namespace: Option<String>,
+    pub select: Select,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Select {
+    Name(String),
+    OnNode(String),
+}
+
+impl Query {
+    pub fn name(&self) -> Option<&str> {
+        match &self.select {
+            Select::Name(name) => Some(name),
+            _ => None,
+        }
+    }
+}
+
+impl fmt::Display for Query {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match &self.select {
+            Select::Name(name) => write!(f, "{} {name:?}", self.kind)?,
+            Select::OnNode(node) => write!(f, "{}s on node {node:?}", self.kind)?,
+        }
+        match &self.namespace {
+            Some(namespace) => write!(f, " in namespace {namespace:?}"),
+            None => Ok(()),
+        }
+    }
+}
+
+/// A ConfigMap or Secret. Not `Debug`: the data may be secret.
+#[derive(Clone, PartialEq)]
+pub struct Object {
+    pub metadata: Metadata,
+    pub immutable: bool,
+    pub data: Data,
+}
+
+#[derive(Clone, PartialEq)]
+pub enum Data {
+    Held(BTreeMap<String, Bytes>),
+    /// Dropped on arrival, to stay within the limit that the text names.
+    Withheld(String),
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Wire {
+    metadata: Metadata,
+    immutable: Option<bool>,
+    data: Option<BTreeMap<String, Option<String>>>,
+    binary_data: Option<BTreeMap<String, Option<String>>>,
+    string_data: Option<BTreeMap<String, Option<String>>>,
+}
+
+impl Object {
+    /// `None` if the JSON is not such an object. The parser's own message could quote a value.
+    pub fn from_json(kind: Kind, json: &str) -> Option<Self> {
+        let Wire { mut metadata, immutable, data, binary_data, string_data } = serde_json::from_str(json).ok()?;
+        // kubectl keeps a second copy of all the data here.
+        metadata.annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
+        let (encoded, text) = if kind == Kind::Secret { (data, string_data) } else { (binary_data, data) };
+        let mut data = BTreeMap::new();
+        for (key, value) in encoded.into_iter().flatten() {
+            let value = STANDARD.decode(value.unwrap_or_default().replace(['\n', '\r'], "")).ok()?;
+            data.insert(key, value.into_boxed_slice().into());
+        }
+        data.extend(text.into_iter().flatten().map(|(key, value)| (key, value.unwrap_or_default().into())));
+        Some(Self { metadata, immutable: immutable.unwrap_or(false), data: Data::Held(data) })
+    }
+}

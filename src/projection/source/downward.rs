@@ -1,0 +1,53 @@
+//! `downwardAPI`: facts about the pod itself.
+
+use super::{Place, Source, field_ref::FieldRef, resource_ref::ResourceRef};
+use crate::projection::{
+    FilePath, Inputs, Needs, Pod, RenderError,
+    field::{Field, SpecError},
+    render::Output,
+};
+
+#[derive(Debug)]
+struct Downward(Vec<(Place, Fact)>);
+
+#[derive(Debug)]
+enum Fact {
+    Field(FieldRef),
+    Resource(ResourceRef),
+}
+
+pub fn parse(field: &Field) -> Result<Box<dyn Source>, SpecError> {
+    const FACTS: &[&str] = &["fieldRef", "resourceFieldRef"];
+    let items = field.fields(&["items"])?.each("items", |item| {
+        let (place, fields) = Place::parse(item, FACTS)?;
+        let fact = match fields.one_of(FACTS)? {
+            Some(("fieldRef", field)) => Fact::Field(FieldRef::parse(&field)?),
+            Some((_, field)) => Fact::Resource(ResourceRef::parse(&field)?),
+            None => return Err(item.error("\"fieldRef\" or \"resourceFieldRef\" is required")),
+        };
+        Ok((place, fact))
+    })?;
+    Ok(Box::new(Downward(items)))
+}
+
+impl Source for Downward {
+    fn needs(&self, _: &Pod, needs: &mut Needs) {
+        needs.node |=
+            self.0.iter().any(|(_, fact)| matches!(fact, Fact::Resource(resource) if resource.may_need_node()));
+    }
+
+    fn render(&self, inputs: &Inputs, output: &mut Output) -> Result<(), RenderError> {
+        for (place, fact) in &self.0 {
+            let text = match fact {
+                Fact::Field(field) => field.value(&inputs.pod.metadata),
+                Fact::Resource(resource) => resource.value(inputs)?,
+            };
+            output.add(place.entry(text, false))?;
+        }
+        Ok(())
+    }
+
+    fn stated_paths(&self) -> Vec<&FilePath> {
+        self.0.iter().map(|(place, _)| &place.path).collect()
+    }
+}

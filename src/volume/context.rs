@@ -1,0 +1,94 @@
+//! The driver's settings, and the services that every volume uses.
+
+use std::{collections::HashMap, io, path::PathBuf, sync::Arc, time::Duration};
+
+use parking_lot::Mutex;
+
+use super::{Error, Target, store::Store};
+use crate::{
+    budget::{self, Budget},
+    fs::blocking,
+    input::{self, Api, Cluster, Events},
+    projection::{Limits, duration, names},
+};
+
+#[derive(Clone, Debug, clap::Parser)]
+#[group(id = "volume")]
+pub struct Options {
+    /// The name that pods give in `csi.driver`
+    #[arg(long, value_name = "NAME", default_value = "projector.csi", value_parser = driver_name)]
+    pub driver_name: String,
+    /// The kubelet's directory, which must be at the same path for the driver as for the host
+    #[arg(long, value_name = "DIR", default_value = "/var/lib/kubelet")]
+    pub kubelet_root: PathBuf,
+    /// How long a first publish waits for its data before it fails and the kubelet tries again
+    #[arg(long, value_name = "TIME", default_value = "20s", value_parser = duration)]
+    pub publish_wait: Duration,
+    /// SELinux label for every volume
+    #[arg(long, value_name = "LABEL")]
+    pub selinux_context: Option<String>,
+    #[command(flatten)]
+    pub input: input::Options,
+    #[command(flatten)]
+    pub limits: Limits,
+    #[command(flatten)]
+    pub budget: budget::Options,
+}
+
+fn driver_name(name: &str) -> Result<String, String> {
+    if name.len() > 63 { Err("CSI allows 63 characters at most".into()) } else { names::object(name) }
+}
+
+impl Options {
+    /// Holds the CSI socket, the records and the tokens.
+    pub fn plugin_dir(&self) -> PathBuf {
+        self.kubelet_root.join("plugins").join(&self.driver_name)
+    }
+}
+
+pub(super) struct Context {
+    pub options: Options,
+    pub cluster: Cluster,
+    pub events: Events,
+    pub budget: Arc<Budget>,
+    pub store: Store,
+    /// The one target that each volume id is published at.
+    ids: Mutex<HashMap<String, Target>>,
+}
+
+impl Context {
+    pub async fn new(options: Options, api: Api) -> io::Result<Self> {
+        let (api, budget) = (Arc::new(api), Budget::new(options.budget));
+        let cluster = Cluster::new(&api, options.input.clone(), &options.limits, &budget);
+        let (dir, driver) = (options.plugin_dir(), options.driver_name.clone());
+        Ok(Self {
+            store: blocking(move || Store::open(&dir, &driver)).await?,
+            events: Events::start(api, &options.driver_name, &options.input.node_name),
+            ids: Mutex::default(),
+            cluster,
+            budget,
+            options,
+        })
+    }
+
+    pub fn claim(self: &Arc<Self>, id: &str, target: &Target) -> Result<Claim, Error> {
+        let mut ids = self.ids.lock();
+        if let Some(other) = ids.get(id) {
+            return Err(Error::Elsewhere(other.path().into()));
+        }
+        ids.insert(id.to_owned(), target.clone());
+        Ok(Claim { context: self.clone(), id: id.to_owned() })
+    }
+}
+
+/// A volume id in use.
+pub(super) struct Claim {
+    context: Arc<Context>,
+    pub id: String,
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        self.context.ids.lock().remove(&self.id);
+    }
+}

@@ -1,0 +1,58 @@
+//! Why a volume could not be published, refreshed or removed.
+
+use std::{io, path::PathBuf};
+
+use crate::{
+    budget::Exceeded,
+    input::{IdentityError, ReadError},
+    projection::{RenderError, SpecError},
+};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Spec(#[from] SpecError),
+    #[error(transparent)]
+    Objection(#[from] Objection),
+    #[error("a volume is already published at this path with other arguments; unpublish it first")]
+    Incompatible,
+    #[error("this volume id is already published at {0:?}; unpublish it first")]
+    Elsewhere(PathBuf),
+    #[error("there is no pod with uid {0} on this node; if there should be, check the driver's --node-name")]
+    NoSuchPod(String),
+    #[error(transparent)]
+    Identity(#[from] IdentityError),
+    #[error(transparent)]
+    Read(#[from] ReadError),
+    #[error("the API server has not answered yet. This is retried; check the API server and this node's route to it")]
+    Unread,
+    #[error(
+        "the volume's record is missing or unreadable. Updates resume when the kubelet next publishes it, in about a minute"
+    )]
+    NoRecord,
+    #[error(transparent)]
+    Render(#[from] RenderError),
+    #[error(transparent)]
+    Budget(#[from] Exceeded),
+    #[error("cannot {action}: {source}. Check the node's free memory and disk, and the driver's log")]
+    Io { action: &'static str, source: io::Error },
+    #[error("the call was cancelled")]
+    Cancelled,
+}
+
+/// A reason why no volume can be published with these arguments, whatever its attributes.
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+pub enum Objection {
+    #[error("set readOnly: true beside the volume's driver; it is what makes the container's mount read-only")]
+    NotReadOnly,
+    #[error("nodePublishSecretRef is not supported; remove it, and name the Secret in volumeAttributes")]
+    PublishSecret,
+    #[error("{0}")]
+    Capability(&'static str),
+}
+
+impl Error {
+    pub(super) fn io(action: &'static str) -> impl Fn(io::Error) -> Self {
+        move |source| Self::Io { action, source }
+    }
+}

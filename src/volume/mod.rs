@@ -1,0 +1,19 @@
+//! The life of each volume: first publish, refresh, recovery and removal.
+
+mod content;
+mod context;
+mod error;
+mod first_publish;
+mod health;
+mod live;
+mod owner;
+mod recovery;
+mod set;
+mod store;
+mod target;
+
+pub use context::Options;
+pub use error::{Error, Objection};
+pub use owner::Request;
+pub use set::Volumes;
+pub use target::Target;

@@ -1,0 +1,122 @@
+//! The one task that owns a volume. Its operations run in order, and wait for no other volume's.
+
+use std::sync::Arc;
+
+use tokio::sync::{mpsc, oneshot};
+
+use super::{
+    Error, Objection, Target,
+    context::Context,
+    first_publish,
+    live::{Fate, Volume},
+};
+use crate::{
+    fs::{blocking, tmpfs},
+    input::Tokens,
+    projection::Attributes,
+};
+
+/// The arguments of a publish.
+#[derive(Clone, Debug)]
+pub struct Request {
+    pub volume_id: String,
+    pub attributes: Attributes,
+    pub tokens: Tokens,
+    pub objection: Option<Objection>,
+}
+
+pub(super) type Reply = oneshot::Sender<Result<(), Error>>;
+
+pub(super) enum Command {
+    Publish(Request, Reply),
+    Unpublish { volume_id: String, reply: Reply },
+}
+
+/// Boxed, because a channel sets aside room for 32 messages.
+pub(super) type Mailbox = mpsc::UnboundedReceiver<Box<Command>>;
+
+pub(super) struct Owner {
+    pub context: Arc<Context>,
+    pub target: Target,
+    pub volume: Option<Volume>,
+}
+
+impl Owner {
+    /// Runs until nothing is mounted and `retire` confirms that no command is waiting.
+    pub async fn run(mut self, mut mailbox: Mailbox, retire: impl Fn(&Mailbox) -> bool) {
+        while self.volume.is_some() || !retire(&mailbox) {
+            let due = async {
+                match &self.volume {
+                    Some(volume) => volume.due().await,
+                    None => std::future::pending().await,
+                }
+            };
+            // The work is boxed so that an idle owner stays small.
+            tokio::select! {
+                command = mailbox.recv() => match command {
+                    Some(command) => Box::pin(self.obey(*command)).await,
+                    None => return,
+                },
+                () = due => Box::pin(self.refresh()).await,
+            }
+        }
+    }
+
+    async fn obey(&mut self, command: Command) {
+        let (outcome, reply) = match command {
+            Command::Publish(request, mut reply) => (self.publish(request, &mut reply).await, reply),
+            Command::Unpublish { volume_id, reply } => (self.unpublish(&volume_id).await, reply),
+        };
+        // After a cancelled call the kubelet publishes again or unpublishes, so either outcome will do.
+        let _ = reply.send(outcome);
+    }
+
+    async fn publish(&mut self, request: Request, reply: &mut Reply) -> Result<(), Error> {
+        let (context, target) = (&self.context, &self.target);
+        let path = target.path().to_owned();
+        if blocking(move || tmpfs::open(&path).map(|root| root.is_some()))
+            .await
+            .map_err(Error::io("look at the target"))?
+        {
+            let volume = self.volume.get_or_insert_with(|| Volume::found(context, target, None, Tokens::default()));
+            return volume.republish(request).await;
+        }
+        if self.volume.is_some() {
+            tracing::warn!("something else unmounted the volume; making it again");
+            self.remove().await?;
+        }
+        let prepared = tokio::select! {
+            prepared = first_publish::prepare(&self.context, &self.target, request) => prepared?,
+            () = reply.closed() => return Err(Error::Cancelled),
+        };
+        self.volume = Some(prepared.commit().await?);
+        tracing::info!("published");
+        Ok(())
+    }
+
+    /// Needs neither a record nor the API server.
+    async fn unpublish(&mut self, volume_id: &str) -> Result<(), Error> {
+        if self.volume.as_ref().and_then(Volume::id).is_some_and(|id| id != volume_id) {
+            return Ok(());
+        }
+        self.remove().await
+    }
+
+    async fn refresh(&mut self) {
+        let Some(volume) = &mut self.volume else { return };
+        if volume.refresh().await == Fate::Abandoned
+            && let Err(error) = self.remove().await
+        {
+            tracing::warn!(%error, "cannot remove the volume of a deleted pod");
+        }
+    }
+
+    async fn remove(&mut self) -> Result<(), Error> {
+        let (context, target) = (self.context.clone(), self.target.clone());
+        blocking(move || context.store.remove_volume(&target)).await.map_err(Error::io("remove the volume"))?;
+        if self.volume.take().is_some() {
+            tracing::info!("removed");
+        }
+        Ok(())
+    }
+}

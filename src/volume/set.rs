@@ -1,0 +1,90 @@
+//! All of the node's volumes: finds each call's owner, and starts one where there is none.
+
+use std::{collections::HashMap, io, path::Path, sync::Arc};
+
+use parking_lot::Mutex;
+use tokio::sync::{mpsc, oneshot};
+use tracing::Instrument;
+
+use super::{
+    Error, Options, Request, Target,
+    context::Context,
+    live::Volume,
+    owner::{Command, Mailbox, Owner, Reply},
+    recovery,
+};
+use crate::{fs::blocking, input::Api};
+
+type Address = mpsc::UnboundedSender<Box<Command>>;
+
+/// Owners are keyed by target. The kubelet has one for each volume id, and unlike the id it can be
+/// read from the mount table.
+#[derive(Clone)]
+pub struct Volumes {
+    context: Arc<Context>,
+    owners: Arc<Mutex<HashMap<Target, Address>>>,
+}
+
+impl Volumes {
+    /// Takes over what an earlier run left mounted. This does not wait for the API server.
+    pub async fn start(options: Options, api: Api) -> io::Result<Self> {
+        let volumes = Self { context: Arc::new(Context::new(options, api).await?), owners: Arc::default() };
+        let context = volumes.context.clone();
+        let survivors = blocking(move || recovery::survivors(&context)).await?;
+        tracing::info!(volumes = survivors.len(), "recovered");
+        for recovery::Survivor { target, record, tokens } in survivors {
+            let volume = Volume::found(&volumes.context, &target, record, tokens);
+            volumes.owners.lock().insert(target.clone(), volumes.spawn(target, Some(volume)));
+        }
+        Ok(volumes)
+    }
+
+    /// Leaves every volume mounted.
+    pub async fn stop(&self) -> io::Result<()> {
+        let context = self.context.clone();
+        blocking(move || context.store.close()).await
+    }
+
+    pub fn options(&self) -> &Options {
+        &self.context.options
+    }
+
+    pub fn target(&self, path: &str) -> Option<Target> {
+        Target::parse(&self.options().kubelet_root, Path::new(path))
+    }
+
+    pub async fn publish(&self, target: Target, request: Request) -> Result<(), Error> {
+        self.ask(target, |reply| Command::Publish(request, reply)).await
+    }
+
+    pub async fn unpublish(&self, target: Target, volume_id: String) -> Result<(), Error> {
+        self.ask(target, |reply| Command::Unpublish { volume_id, reply }).await
+    }
+
+    async fn ask(&self, target: Target, command: impl FnOnce(Reply) -> Command) -> Result<(), Error> {
+        let (reply, answer) = oneshot::channel();
+        {
+            // Held while sending, so that the owner cannot retire with this command unread.
+            let mut owners = self.owners.lock();
+            // A closed mailbox belongs to an owner that panicked. Its successor takes over the mount.
+            if owners.get(&target).is_none_or(Address::is_closed) {
+                owners.insert(target.clone(), self.spawn(target.clone(), None));
+            }
+            let _ = owners[&target].send(Box::new(command(reply)));
+        }
+        answer.await.unwrap_or(Err(Error::Cancelled))
+    }
+
+    fn spawn(&self, target: Target, volume: Option<Volume>) -> Address {
+        let (address, mailbox) = mpsc::unbounded_channel();
+        let span = tracing::error_span!("volume", pod_uid = target.pod_uid(), name = target.volume());
+        let owner = Owner { context: self.context.clone(), target: target.clone(), volume };
+        let owners = self.owners.clone();
+        let retire = move |mailbox: &Mailbox| {
+            let mut owners = owners.lock();
+            mailbox.is_empty() && owners.remove(&target).is_some()
+        };
+        tokio::spawn(owner.run(mailbox, retire).instrument(span));
+        address
+    }
+}

@@ -1,0 +1,116 @@
+//! What outlives the process: a record of each volume on disk, and its tokens on a tmpfs.
+//!
+//! Nothing is synced. A record matters only while its mount stands, and no mount outlives the page cache.
+
+use std::{
+    collections::BTreeSet,
+    io,
+    os::unix::fs::DirBuilderExt,
+    path::{Path, PathBuf},
+};
+
+use serde::{Deserialize, Serialize};
+
+use super::Target;
+use crate::{
+    fs::{Dir, Rights, found, tmpfs},
+    input::Tokens,
+    projection::Attributes,
+};
+
+/// Raise it only for a change that an older driver would misread, and keep reading every lower one.
+const VERSION: u32 = 1;
+const PRIVATE: Rights = Rights { mode: 0o600, uid: 0, gid: 0 };
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Record {
+    version: u32,
+    pub volume_id: String,
+    /// The user's own, which the pod's spec shows anyway.
+    pub attributes: Attributes,
+}
+
+impl Record {
+    pub fn new(volume_id: String, attributes: Attributes) -> Self {
+        Self { version: VERSION, volume_id, attributes }
+    }
+}
+
+pub(super) struct Store {
+    records: Dir,
+    tokens: Dir,
+    tokens_path: PathBuf,
+}
+
+impl Store {
+    pub fn open(dir: &Path, driver: &str) -> io::Result<Self> {
+        let (records, tokens_path) = (dir.join("volumes"), dir.join("tokens"));
+        std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&records)?;
+        if tmpfs::open(&tokens_path)?.is_none() {
+            let source = &format!("{driver}-tokens");
+            tmpfs::Detached::new(&tmpfs::Options { source, bytes: 256 << 20, inodes: 1 << 17, selinux_context: None })?
+                .attach(&tokens_path)?;
+        }
+        let tokens = tmpfs::open(&tokens_path)?.ok_or(io::ErrorKind::NotFound)?;
+        Ok(Self { records: Dir::open(&records)?, tokens, tokens_path })
+    }
+
+    /// With no volume left, takes the tokens' mount away too, so that an uninstall leaves none.
+    pub fn close(&self) -> io::Result<()> {
+        if self.records.entries()?.is_empty() && self.tokens.entries()?.is_empty() {
+            tmpfs::remove(&self.tokens_path)?;
+        }
+        Ok(())
+    }
+
+    /// Every volume that something is stored for.
+    pub fn targets(&self, root: &Path) -> io::Result<BTreeSet<Target>> {
+        let names = self.records.entries()?.into_iter().chain(self.tokens.entries()?);
+        Ok(names.filter_map(|(name, _)| Target::from_stem(root, name.to_str()?.split('.').next()?)).collect())
+    }
+
+    pub fn save_record(&self, target: &Target, record: &Record) -> io::Result<()> {
+        save(&self.records, target, &serde_json::to_vec(record)?)
+    }
+
+    pub fn save_tokens(&self, target: &Target, tokens: &Tokens) -> io::Result<()> {
+        save(&self.tokens, target, tokens.to_json().as_bytes())
+    }
+
+    pub fn record(&self, target: &Target) -> io::Result<Record> {
+        let record: Record = serde_json::from_slice(&self.records.read(&names(target)[0])?)?;
+        if record.version > VERSION {
+            return Err(io::Error::other(format!(
+                "it has version {}, and this driver reads up to {VERSION}",
+                record.version
+            )));
+        }
+        Ok(record)
+    }
+
+    pub fn tokens(&self, target: &Target) -> io::Result<Tokens> {
+        let json = found(self.tokens.read(&names(target)[0]))?;
+        Ok(json.and_then(|json| Tokens::from_json(&json)).unwrap_or_default())
+    }
+
+    /// Unmounts, and only then forgets, so that a crash in between leaves a trace to clean up by.
+    pub fn remove_volume(&self, target: &Target) -> io::Result<()> {
+        tmpfs::remove(target.path())?;
+        [&self.tokens, &self.records]
+            .iter()
+            .try_for_each(|dir| names(target).iter().try_for_each(|name| dir.remove(name)))
+    }
+}
+
+/// The file, and the draft that is renamed to it.
+fn names(target: &Target) -> [String; 2] {
+    ["json", "draft"].map(|extension| format!("{}.{extension}", target.stem()))
+}
+
+fn save(dir: &Dir, target: &Target, data: &[u8]) -> io::Result<()> {
+    let [name, draft] = names(target);
+    dir.remove(&draft)?;
+    dir.create(&draft, data, PRIVATE)?;
+    dir.rename(&draft, dir, &name)
+}
