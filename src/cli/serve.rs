@@ -1,6 +1,9 @@
 //! `serve`: the driver itself.
 
-use std::{net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr}, process::ExitCode};
+use std::{
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
+    process::ExitCode,
+};
 
 use anyhow::Context;
 use nix::sys::{
@@ -66,9 +69,12 @@ async fn serve(Args { admin_port, admin_host, options, .. }: Args) -> anyhow::Re
     let volumes =
         volumes.context("cannot set up the driver's state; it needs a privileged container and Linux 5.6 or later")?;
     if let Some(port) = admin_port {
-        let hosts = admin_host.map_or_else(|| vec![Ipv6Addr::UNSPECIFIED.into(), Ipv4Addr::UNSPECIFIED.into()], |host| vec![host]);
+        let hosts = admin_host
+            .map_or_else(|| vec![Ipv6Addr::UNSPECIFIED.into(), Ipv4Addr::UNSPECIFIED.into()], |host| vec![host]);
         let addresses: Vec<_> = hosts.into_iter().map(|host| SocketAddr::new(host, port)).collect();
-        let listener = TcpListener::bind(&*addresses).await.with_context(|| format!("cannot listen on port {port} (--admin-port)"))?;
+        let listener = TcpListener::bind(&*addresses)
+            .await
+            .with_context(|| format!("cannot listen on port {port} (--admin-port)"))?;
         tokio::spawn(admin::serve(listener, registration.clone()));
     }
     let shutdown = async move {

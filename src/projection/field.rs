@@ -41,7 +41,11 @@ pub(super) fn quote(text: &str) -> String {
 /// Says that `name` is unknown, and which of `known` it is closest to.
 pub(super) fn unknown(what: &str, name: &str, known: &[&str]) -> String {
     let typed: String = name.chars().take(64).flat_map(char::to_lowercase).collect();
-    let likeness = |known: &str| strsim::jaro_winkler(&typed, &known.to_lowercase());
+    // One measure forgives a slipped letter, and the other a word too many.
+    let likeness = |known: &str| {
+        let known = known.to_lowercase();
+        strsim::normalized_damerau_levenshtein(&typed, &known) + strsim::sorensen_dice(&typed, &known)
+    };
     let nearest = known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
     let nearest = nearest.copied().unwrap_or_default();
     format!("unknown {what} {}; did you mean {nearest:?}? Known: {}", quote(name), known.join(", "))

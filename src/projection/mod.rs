@@ -16,6 +16,8 @@ mod quantity;
 mod render;
 mod source;
 mod spec;
+#[cfg(test)]
+mod tests;
 pub mod yaml;
 
 pub use duration::duration;

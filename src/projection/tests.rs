@@ -1,0 +1,176 @@
+//! Attributes in, files or a message out.
+
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use super::*;
+
+fn attributes(value: Value) -> Attributes {
+    serde_json::from_value(value).unwrap()
+}
+
+fn pod() -> Value {
+    let resources = json!({"limits": {"memory": "1500Ki"}, "requests": {"cpu": "250m"}});
+    json!({
+        "metadata": {"name": "web", "namespace": "shop", "uid": "u1", "labels": {"b": "2", "a": "1"}},
+        "spec": {"containers": [{"name": "app", "resources": resources}]},
+    })
+}
+
+fn inputs(spec: &Spec, pod: Value) -> Inputs {
+    let pod: Arc<Pod> = serde_json::from_value(pod).unwrap();
+    let object = |query: &Query| match (query.kind, query.name()?) {
+        (Kind::ConfigMap, "app") => Some(json!({"data": {"a": "A", "b": ""}, "binaryData": {"c": "Qw=="}})),
+        (Kind::Secret, "db") => Some(json!({"data": {"a": "aHVudGVyMg=="}})),
+        _ => None,
+    };
+    let read = |query: Query| {
+        let object = object(&query).map(|json| Arc::new(Object::from_json(query.kind, &json.to_string()).unwrap()));
+        (query, object.into_iter().collect())
+    };
+    let node = json!({"metadata": {"name": "node1"}, "status": {"allocatable": {"cpu": "3500m"}}});
+    let objects = spec.needs(&pod).objects.into_iter().map(read).collect();
+    Inputs { pod, objects, node: serde_json::from_value(node).unwrap() }
+}
+
+/// One `path mode uid:gid data` for each file, or the error.
+fn outcome_in(attributes: &Attributes, pod: Value, limits: &Limits) -> Result<Vec<String>, String> {
+    let spec = Spec::parse(attributes, limits).map_err(|error| error.to_string())?;
+    let files = render(&spec, &inputs(&spec, pod)).map_err(|error| error.to_string())?;
+    let line = |(path, file): (&FilePath, &File)| {
+        format!("{} {:o} {}:{} {}", path.as_str(), file.mode, file.uid, file.gid, String::from_utf8_lossy(&file.data))
+    };
+    Ok(files.iter().map(line).collect())
+}
+
+fn outcome(value: Value) -> Result<Vec<String>, String> {
+    outcome_in(&attributes(value), pod(), &Limits::DEFAULT)
+}
+
+fn files(sources: &str) -> Vec<String> {
+    outcome(json!({"sources": sources})).unwrap()
+}
+
+#[track_caller]
+fn assert_refused(value: Value, text: &str) {
+    let error = outcome(value).unwrap_err();
+    assert!(error.contains(text) && !error.contains("hunter2"), "wanted {text:?}, got {error:?}");
+}
+
+#[test]
+fn a_whole_object_gives_every_key_and_a_later_source_wins() {
+    assert_eq!(outcome(json!({"configMap": "app"})).unwrap(), ["a 644 0:0 A", "b 644 0:0 ", "c 644 0:0 C"]);
+    assert_eq!(files("[{configMap: {name: app}}, {}, {secret: {name: db}}]")[0], "a 644 0:0 hunter2");
+}
+
+#[test]
+fn optional_forgives_a_missing_object_or_key() {
+    let items = "items: [{key: a, path: ./x//y}, {key: z, path: z}]";
+    assert_eq!(
+        files(&format!(
+            "[{{configMap: {{name: app, optional: true, {items}}}}}, {{secret: {{name: no, optional: yes}}}}]"
+        )),
+        ["x/y 644 0:0 A"]
+    );
+    assert_refused(
+        json!({"sources": format!("- secret: {{name: db, {items}}}")}),
+        r#"secret "db" in namespace "shop" has no key "z""#,
+    );
+    assert_refused(json!({"secret": "no"}), r#"secret "no" in namespace "shop" not found"#);
+}
+
+#[test]
+fn modes_read_as_kubernetes_reads_them() {
+    let with_mode =
+        |mode: &str| json!({"sources": format!("- secret: {{name: db, items: [{{key: a, path: a, mode: {mode}}}]}}")});
+    for mode in ["0640", "0o640", "416", "'0640'", "\"416\"", "0x1a0"] {
+        assert_eq!(outcome(with_mode(mode)).unwrap(), ["a 640 0:0 hunter2"], "{mode}");
+    }
+    assert_refused(with_mode("644"), "for octal write 0644");
+    for mode in ["01000", "-1", "0999", "rw", "1.5"] {
+        assert_refused(with_mode(mode), "is not a mode");
+    }
+    assert_eq!(outcome(json!({"secret": "db", "defaultMode": "0440"})).unwrap(), ["a 440 0:0 hunter2"]);
+    assert_refused(json!({"secret": "db", "defaultMode": "440"}), r#"such as "0440" or "0670""#);
+}
+
+#[test]
+fn fs_group_owns_the_files_and_may_read_them() {
+    let mut pod = pod();
+    pod["spec"]["securityContext"] = json!({"fsGroup": 2000});
+    let attributes = attributes(json!({"secret": "db", "defaultMode": "0100"}));
+    assert_eq!(outcome_in(&attributes, pod, &Limits::DEFAULT).unwrap(), ["a 540 0:2000 hunter2"]);
+}
+
+#[test]
+fn downward_values_are_formatted_as_the_kubelet_formats_them() {
+    let mut pod = pod();
+    pod["metadata"]["annotations"] = json!({"k": "\"\\\n\t\x01\x7f é\u{a0}\u{200b}😀\u{e0001}"});
+    let resource = |name: &str, divisor: &str| {
+        format!("resourceFieldRef: {{containerName: app, resource: {name}, divisor: {divisor}}}")
+    };
+    let field = |path: &str| format!("fieldRef: {{apiVersion: v1, fieldPath: \"metadata.{path}\"}}");
+    for (item, value) in [
+        (field("uid"), "u1"),
+        (field("labels"), "a=\"1\"\nb=\"2\""),
+        (field("labels['b']"), "2"),
+        (field("labels['none']"), ""),
+        (field("annotations"), r#"k="\"\\\n\t\x01\x7f é\u00a0\u200b😀\U000e0001""#),
+        (resource("limits.memory", "1Mi"), "2"),
+        (resource("limits.memory", "1000"), "1536"),
+        (resource("requests.cpu", "0"), "1"),
+        (resource("requests.cpu", "1m"), "250"),
+        (resource("requests.memory", "1"), "0"),
+        (resource("limits.cpu", "1"), "4"),
+    ] {
+        let attributes = attributes(json!({"sources": format!("- downwardAPI: {{items: [{{path: f, {item}}}]}}")}));
+        assert_eq!(
+            outcome_in(&attributes, pod.clone(), &Limits::DEFAULT).unwrap(),
+            [format!("f 644 0:0 {value}")],
+            "{item}"
+        );
+    }
+}
+
+#[test]
+fn mistakes_are_named_with_their_place_and_fix() {
+    assert_refused(json!({}), "nothing to project");
+    assert_refused(json!({"Secret": "db"}), r#"unknown attribute "Secret"; did you mean "secret"?"#);
+    assert_refused(json!({"configMap": "a,metadata.name!=b"}), "is not an object's name");
+    for (sources, text) in [
+        (
+            "- secret:\n    secretName: db",
+            r#"sources[0].secret (line 2): unknown field "secretName"; did you mean "name"?"#,
+        ),
+        ("- configmap: {name: app}", r#"did you mean "configMap"?"#),
+        ("configMap: {name: app}", "expected a list"),
+        ("- configMap: app", r#"expected a map, such as {name: value}, found "app""#),
+        ("- configMap:", "is empty; indent"),
+        ("- {configMap: {name: app}, secret: {name: db}}", "exclude each other"),
+        ("- configMap: {name: app, name: other}", "given twice"),
+        ("- configMap: {name: app, optional: maybe}", "expected true or false"),
+        ("- configMap: {name: app, items: [{key: a, path: ../a}]}", "must not have a '..' element"),
+        ("- configMap: {name: app, items: [{key: a, path: x}, {key: b, path: x}]}", "given twice"),
+        ("- configMap: {name: app, items: [{key: a, path: x}, {key: b, path: x/y}]}", "both a file and a directory"),
+        ("- configMap: {name: app, items: [{key: a, path: x/y}, {key: b, path: x}]}", "both a file and a directory"),
+        ("- downwardAPI: {items: [{path: a, fieldRef: {fieldPath: spec.nodeName}}]}", "unknown field path"),
+        (
+            "- downwardAPI: {items: [{path: a, resourceFieldRef: {containerName: no, resource: limits.cpu}}]}",
+            "no container",
+        ),
+        ("- secret: {name: db}\n---\n- configMap: {name: app}", "second YAML document"),
+        ("# nothing", "is empty"),
+    ] {
+        assert_refused(json!({"sources": sources}), text);
+    }
+}
+
+#[test]
+fn only_mounts_directly_inside_a_volume_need_a_directory() {
+    let mounts =
+        [("v", "/etc/app/"), ("a", "/etc/app/./x/y"), ("b", "/etc/app/x/y/z"), ("c", "/etc/apple"), ("d", "/etc")];
+    let mounts = mounts.map(|(name, path)| json!({"name": name, "mountPath": path}));
+    let pod: Pod = serde_json::from_value(json!({"spec": {"initContainers": [{"volumeMounts": mounts}]}})).unwrap();
+    assert_eq!(pod.mount_points("v"), ["x/y".parse().unwrap()].into());
+}

@@ -1,0 +1,51 @@
+//! Who may read what.
+
+use serde_json::json;
+
+use crate::{shared, support::*};
+
+pub fn driver_may(verb: &str, resource: &str, scope: &str) -> bool {
+    let answer = try_kubectl(&["auth", "can-i", verb, resource, scope, "--as", DRIVER_ACCOUNT], "");
+    match answer.as_ref().unwrap_or_else(|no| no).lines().next() {
+        Some("yes") => true,
+        Some("no") => false,
+        _ => panic!("{answer:?}"),
+    }
+}
+
+#[test]
+#[ignore = "needs the cluster"]
+fn the_drivers_account_cannot_read_secrets_or_config_maps() {
+    let _node = shared();
+    assert!(driver_may("watch", "pods", "--all-namespaces"));
+    for scope in ["--all-namespaces", "--namespace=default", "--namespace=csi-projector"] {
+        for verb in ["get", "list", "watch"] {
+            assert!(!driver_may(verb, "secrets", scope) && !driver_may(verb, "configmaps", scope), "{verb} {scope}");
+        }
+    }
+    assert!(!driver_may("create", "serviceaccounts/token", "--namespace=default"));
+}
+
+#[test]
+#[ignore = "needs the cluster"]
+fn a_pod_without_a_grant_starts_once_the_command_in_its_event_is_run() {
+    let (_node, space) = (shared(), Namespace::new("no-grant"));
+    space.apply(&[secret("db", json!({"key": "one"})), pod("web", &[volume("v", json!({"secret": "db"}))])]);
+    let event = space.event("web", "FailedMount");
+    assert!(
+        event.contains(
+            r#"PermissionDenied desc = secret "db" in namespace "no-grant": service account "default" may not"#
+        ),
+        "{event}"
+    );
+    assert_eq!(
+        space.get("pod/web")["status"]["containerStatuses"][0]["state"]["waiting"]["reason"],
+        "ContainerCreating"
+    );
+
+    cluster(&["run", "sh", "-ec", event.split_once("Grant it with: ").unwrap().1]);
+    let web = space.running("web");
+    assert_eq!(web.read("v/key").unwrap(), "one");
+    space.apply(&[secret("db", json!({"key": "two"}))]);
+    web.sees("v/key", "two");
+}

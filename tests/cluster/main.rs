@@ -1,0 +1,21 @@
+//! End to end: real pods under a real kubelet, with the driver installed by the chart. Run by `hack/test`.
+
+mod access;
+mod files;
+mod restarts;
+#[path = "../support/cluster.rs"]
+mod support;
+
+use parking_lot::{RwLock, RwLockReadGuard, RwLockWriteGuard};
+
+static NODE: RwLock<()> = RwLock::new(());
+
+/// For a test that can run beside others.
+fn shared() -> RwLockReadGuard<'static, ()> {
+    NODE.read()
+}
+
+/// For a test that disturbs the node or the driver.
+fn alone() -> RwLockWriteGuard<'static, ()> {
+    NODE.write()
+}

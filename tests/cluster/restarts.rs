@@ -1,0 +1,52 @@
+//! The driver dies, or is replaced, under running pods.
+
+use serde_json::json;
+
+use crate::{access::driver_may, alone, support::*};
+
+#[test]
+#[ignore = "needs the cluster"]
+fn after_kill_9_edits_arrive_and_deletion_leaves_nothing() {
+    let (_node, space) = (alone(), Namespace::granted("killed"));
+    let web = space
+        .start(&[config_map("app", json!({"key": "one"})), pod("web", &[volume("v", json!({"configMap": "app"}))])]);
+    assert_eq!(web.traces().len(), 4, "a mount, a record, a token and a directory: {:?}", web.traces());
+
+    kill_driver();
+    space.apply(&[config_map("app", json!({"key": "two"}))]);
+    web.sees("v/key", "two");
+
+    // With the kubelet stopped, only the driver's own state can carry the volume on.
+    cluster(&["stop", "kubelet"]);
+    space.apply(&[config_map("app", json!({"key": "three"}))]);
+    web.sees("v/key", "three");
+    cluster(&["start", "kubelet"]);
+
+    space.kubectl(&["delete", "pod", "web", "--timeout=3m"]);
+    web.leaves_nothing();
+    replace_driver_pod();
+}
+
+#[test]
+#[ignore = "needs the cluster"]
+fn a_trusted_namespace_needs_no_grants_and_no_other_gains_by_it() {
+    let (_node, trusted, other) = (alone(), Namespace::new("trusted"), Namespace::new("untrusted"));
+    install(&["--set", "trusted.secrets={trusted},trusted.configMaps={*}"]);
+    let objects = [config_map("app", json!({"plain": "one"})), secret("db", json!({"hidden": "one"}))];
+    let both = pod("both", &[volume("v", json!({"configMap": "app", "secret": "db"}))]);
+    other.apply(&[&objects[..], &[both.clone(), pod("plain", &[volume("v", json!({"configMap": "app"}))])]].concat());
+    let web = trusted.start(&[&objects[..], &[both]].concat());
+    trusted.apply(&[secret("db", json!({"hidden": "two"}))]);
+    web.sees("v/hidden", "two");
+    other.running("plain").sees("v/plain", "one");
+    other.event("both", r#"secret "db" in namespace "untrusted": service account "default" may not"#);
+    assert!(
+        driver_may("list", "secrets", "--namespace=trusted") && !driver_may("list", "secrets", "--namespace=untrusted")
+    );
+
+    // An upgrade replaces the driver's pod, and the volume carries on with the pod's own token.
+    trusted.grant_to("trusted");
+    install(&[]);
+    trusted.apply(&[secret("db", json!({"hidden": "three"}))]);
+    web.sees("v/hidden", "three");
+}

@@ -1,0 +1,328 @@
+//! A small API server, for the faults that a real one cannot be made to show.
+
+use std::{
+    collections::{BTreeMap, HashMap, HashSet},
+    io,
+    sync::Arc,
+    time::Duration,
+};
+
+use base64::{
+    Engine,
+    engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD},
+};
+use bytes::Bytes;
+use csi_projector::input::Io;
+use http::{Request, Response};
+use http_body_util::{BodyExt, Full, StreamBody, combinators::UnsyncBoxBody};
+use hyper::body::{Frame, Incoming};
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use parking_lot::{Mutex, MutexGuard};
+use serde_json::{Value, json};
+use tokio::sync::{Notify, watch};
+
+pub const DRIVER_TOKEN: &str = "the-drivers-token";
+
+type Body = UnsyncBoxBody<Bytes, io::Error>;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fault {
+    Status(u16),
+    Hang,
+    Cut,
+}
+
+/// What one request asks for.
+#[derive(Clone, Debug, Default)]
+pub struct Ask {
+    pub plural: String,
+    pub namespace: Option<String>,
+    pub name: Option<String>,
+    pub labels: Option<String>,
+    pub watch: bool,
+    pub token: String,
+}
+
+impl Ask {
+    fn matches(&self, plural: &str, object: &Value) -> bool {
+        let metadata = &object["metadata"];
+        let has = |label: &str| label.split_once('=').is_some_and(|(key, value)| metadata["labels"][key] == value);
+        plural == self.plural
+            && self.namespace.as_ref().is_none_or(|namespace| metadata["namespace"] == **namespace)
+            && self.name.as_ref().is_none_or(|name| metadata["name"] == **name)
+            && self.labels.as_ref().is_none_or(|labels| labels.split(',').all(has))
+    }
+}
+
+type Rule = Box<dyn FnMut(&Ask) -> Option<Fault> + Send>;
+
+#[derive(Default)]
+pub struct State {
+    objects: BTreeMap<(String, String, String), Value>,
+    /// The plural, the object before and the object after. An entry's version is its index plus two.
+    log: Vec<(String, Option<Value>, Option<Value>)>,
+    /// Watches from before this version get 410.
+    oldest: usize,
+    /// Each valid token, with its account as `namespace/name`.
+    tokens: HashMap<String, String>,
+    minted: u64,
+    /// Accounts that may read nothing. The driver's is `driver`.
+    pub forbidden: HashSet<String>,
+    pub rule: Option<Rule>,
+    /// While set, open watches deliver nothing.
+    pub lagging: bool,
+    /// How long a list's answer takes to arrive, after it was read.
+    pub list_delay: Duration,
+    pub down: bool,
+    pub asked: Vec<Ask>,
+    pub events: Vec<Value>,
+    pub connections: usize,
+    /// A count for each open watch of an object.
+    watches: Arc<()>,
+    cuts: u64,
+    silences: u64,
+    watch_ends: u64,
+}
+
+impl State {
+    fn version(&self) -> usize {
+        self.log.len() + 1
+    }
+
+    fn change(&mut self, plural: &str, namespace: &str, name: &str, new: Option<Value>) {
+        let key = (plural.to_owned(), namespace.to_owned(), name.to_owned());
+        let old = self.objects.remove(&key);
+        let new = new.map(|mut new| {
+            let metadata = &mut new["metadata"];
+            (metadata["name"], metadata["namespace"]) = (name.into(), namespace.into());
+            metadata["resourceVersion"] = (self.version() + 1).to_string().into();
+            if metadata["uid"].is_null() {
+                metadata["uid"] = old
+                    .as_ref()
+                    .map_or_else(|| format!("uid-{}", self.version()).into(), |old| old["metadata"]["uid"].clone());
+            }
+            self.objects.insert(key, new.clone());
+            new
+        });
+        self.log.push((plural.into(), old, new));
+    }
+
+    pub fn put(&mut self, plural: &str, namespace: &str, name: &str, object: Value) {
+        self.change(plural, namespace, name, Some(object));
+    }
+
+    pub fn delete(&mut self, plural: &str, namespace: &str, name: &str) {
+        self.change(plural, namespace, name, None);
+    }
+
+    /// A ConfigMap or Secret with these keys.
+    pub fn put_data(&mut self, plural: &str, namespace: &str, name: &str, mut data: Value) {
+        for value in data.as_object_mut().unwrap().values_mut().filter(|_| plural == "secrets") {
+            *value = STANDARD.encode(value.as_str().unwrap()).into();
+        }
+        self.put(plural, namespace, name, json!({"data": data}));
+    }
+
+    /// A token with these claims, later than any before it.
+    pub fn mint(&mut self, namespace: &str, account: &str, account_uid: &str, pod_uid: &str) -> String {
+        self.minted += 1;
+        let bound = json!({"namespace": namespace, "serviceaccount": {"name": account, "uid": account_uid}, "pod": {"name": "", "uid": pod_uid}});
+        let claims = json!({"iat": self.minted, "exp": 3600 + self.minted, "kubernetes.io": bound});
+        let token = format!("eyJ9.{}.signature", URL_SAFE_NO_PAD.encode(claims.to_string()));
+        self.tokens.insert(token.clone(), format!("{namespace}/{account}"));
+        token
+    }
+
+    pub fn expire(&mut self, token: &str) {
+        self.tokens.remove(token);
+    }
+
+    pub fn open_watches(&self) -> usize {
+        Arc::strong_count(&self.watches) - 1
+    }
+
+    /// Forgets the history, and ends every watch.
+    pub fn compact(&mut self) {
+        self.oldest = self.version();
+        self.end_watches();
+    }
+
+    pub fn end_watches(&mut self) {
+        self.watch_ends += 1;
+    }
+
+    pub fn cut_connections(&mut self) {
+        self.cuts += 1;
+    }
+
+    /// The connections that are open now stay open, and never carry another byte.
+    pub fn silence_connections(&mut self) {
+        self.silences += 1;
+    }
+
+    fn refusal(&mut self, ask: &Ask) -> Option<Fault> {
+        self.asked.push(ask.clone());
+        let account =
+            if ask.token == DRIVER_TOKEN { Some("driver") } else { self.tokens.get(&ask.token).map(String::as_str) };
+        match account {
+            None => Some(Fault::Status(401)),
+            Some(account) if self.forbidden.contains(account) => Some(Fault::Status(403)),
+            Some(_) => self.rule.as_mut()?(ask),
+        }
+    }
+
+    fn event(&self, ask: &Ask, version: usize) -> Option<Value> {
+        let (plural, old, new) = &self.log[version - 2];
+        let matching = |object: &Option<Value>| object.clone().filter(|object| ask.matches(plural, object));
+        let (kind, mut object) =
+            matching(new).map(|new| ("MODIFIED", new)).or_else(|| Some(("DELETED", matching(old)?)))?;
+        object["metadata"]["resourceVersion"] = version.to_string().into();
+        Some(json!({"type": kind, "object": object}))
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Api {
+    state: Arc<Mutex<State>>,
+    changed: watch::Sender<()>,
+}
+
+impl Api {
+    /// Whatever is changed through the guard takes effect when it is dropped.
+    pub fn state(&self) -> MutexGuard<'_, State> {
+        let state = self.state.lock();
+        self.changed.send_replace(());
+        state
+    }
+
+    async fn until<T>(&self, mut look: impl FnMut(&State) -> Option<T>) -> T {
+        let mut changed = self.changed.subscribe();
+        loop {
+            if let Some(value) = look(&self.state.lock()) {
+                return value;
+            }
+            changed.changed().await.unwrap();
+        }
+    }
+
+    pub async fn serve(self, io: impl Io + 'static) {
+        let (cuts, silences) = {
+            let mut state = self.state.lock();
+            state.connections += 1;
+            (state.cuts, state.silences)
+        };
+        let (go_away, cut) = (Arc::new(Notify::new()), Arc::new(Notify::new()));
+        let service = hyper::service::service_fn(|request| self.clone().answer(request, go_away.clone(), cut.clone()));
+        let mut builder = hyper::server::conn::http2::Builder::new(TokioExecutor::new());
+        let mut connection =
+            std::pin::pin!(builder.max_concurrent_streams(100).serve_connection(TokioIo::new(io), service));
+        loop {
+            tokio::select! {
+                biased;
+                () = self.until(|state| (state.down || state.cuts != cuts).then_some(())) => return,
+                () = self.until(|state| (state.silences != silences).then_some(())) => std::future::pending().await,
+                () = cut.notified() => return,
+                () = go_away.notified() => connection.as_mut().graceful_shutdown(),
+                _ = &mut connection => return,
+            }
+        }
+    }
+
+    async fn answer(
+        self,
+        request: Request<Incoming>,
+        go_away: Arc<Notify>,
+        cut: Arc<Notify>,
+    ) -> io::Result<Response<Body>> {
+        let parameters: HashMap<_, _> =
+            form_urlencoded::parse(request.uri().query().unwrap_or("").as_bytes()).into_owned().collect();
+        let number = |name: &str| parameters.get(name).map(|text| text.parse::<usize>().unwrap());
+        let path: Vec<_> = request.uri().path().rsplit('/').collect();
+        let ask = Ask {
+            plural: path[0].into(),
+            namespace: (path[2] == "namespaces").then(|| path[1].into()),
+            name: parameters
+                .get("fieldSelector")
+                .and_then(|fields| fields.strip_prefix("metadata.name="))
+                .map(String::from),
+            labels: parameters.get("labelSelector").cloned(),
+            watch: parameters.contains_key("watch"),
+            token: request.headers()["authorization"].to_str().unwrap().trim_start_matches("Bearer ").into(),
+        };
+        let refusal = self.state.lock().refusal(&ask);
+        match refusal {
+            Some(Fault::Status(code)) => {
+                if code == 401 {
+                    go_away.notify_one();
+                }
+                let response = Response::builder().status(code).header("retry-after", u16::from(code == 429));
+                return Ok(response.body(whole(&json!({"code": code, "message": "as arranged"}))).unwrap());
+            }
+            Some(fault) => {
+                if fault == Fault::Cut {
+                    cut.notify_one();
+                }
+                return std::future::pending().await;
+            }
+            None => {}
+        }
+        if ask.plural == "events" {
+            let event = request.collect().await.map_err(io::Error::other)?.to_bytes();
+            self.state.lock().events.push(serde_json::from_slice(&event)?);
+            Ok(Response::new(whole(&json!({}))))
+        } else if ask.watch {
+            Ok(Response::new(self.watch(ask, number("resourceVersion").unwrap(), number("timeoutSeconds").unwrap())))
+        } else {
+            Ok(Response::new(
+                self.list(&ask, number("continue").unwrap_or(0), number("limit").unwrap_or(usize::MAX)).await,
+            ))
+        }
+    }
+
+    async fn list(&self, ask: &Ask, skip: usize, limit: usize) -> Body {
+        let (list, delay) = {
+            let state = self.state.lock();
+            let mut items = state
+                .objects
+                .iter()
+                .filter(|(key, object)| ask.matches(&key.0, object))
+                .map(|(_, object)| object)
+                .skip(skip);
+            let page: Vec<_> = items.by_ref().take(limit).collect();
+            let more = items.next().map_or(String::new(), |_| (skip + limit).to_string());
+            (
+                json!({"metadata": {"resourceVersion": state.version().to_string(), "continue": more}, "items": page}),
+                state.list_delay,
+            )
+        };
+        tokio::time::sleep(delay).await;
+        whole(&list)
+    }
+
+    fn watch(self, ask: Ask, from: usize, seconds: usize) -> Body {
+        let state = self.state.lock();
+        if from < state.oldest {
+            return whole(&json!({"type": "ERROR", "object": {"code": 410}}));
+        }
+        let (ends, counted) =
+            (state.watch_ends, (!matches!(&*ask.plural, "pods" | "nodes")).then(|| state.watches.clone()));
+        drop(state);
+        let deadline = tokio::time::Instant::now() + Duration::from_secs(seconds as u64);
+        let events =
+            futures_util::stream::unfold((self, ask, from, counted), move |(api, ask, at, counted)| async move {
+                let next = api.until(|state| match (state.watch_ends == ends, state.lagging) {
+                    (false, _) => Some(None),
+                    (_, true) => None,
+                    _ => (at + 1..=state.version())
+                        .find_map(|version| Some(Some((version, state.event(&ask, version)?)))),
+                });
+                let (at, event) = tokio::time::timeout_at(deadline, next).await.ok()??;
+                Some((Ok(Frame::data(format!("{event}\n").into())), (api, ask, at, counted)))
+            });
+        StreamBody::new(events).boxed_unsync()
+    }
+}
+
+fn whole(json: &Value) -> Body {
+    Full::from(format!("{json}\n")).map_err(|never| match never {}).boxed_unsync()
+}

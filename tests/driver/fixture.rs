@@ -1,0 +1,286 @@
+//! The real binary, between a gRPC client and the fake API server.
+
+use std::{
+    fmt::Debug,
+    fs,
+    ops::Deref,
+    path::PathBuf,
+    process::{Child, Command, ExitStatus},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use csi_projector::csi::proto::{
+    NodePublishVolumeRequest, NodeUnpublishVolumeRequest, VolumeCapability,
+    node_client::NodeClient,
+    volume_capability::{AccessMode, AccessType, MountVolume, access_mode::Mode},
+};
+use nix::{sys::signal, unistd::Pid};
+use serde_json::{Value, json};
+use tokio::{net::TcpListener, time::sleep};
+use tokio_rustls::{TlsAcceptor, rustls};
+use tonic::{Code, Status, transport::Channel};
+
+use crate::{
+    api::{Api, DRIVER_TOKEN},
+    node::{Node, Pod},
+};
+
+pub const TOKENS: &str = "csi.storage.k8s.io/serviceAccount.tokens";
+
+/// Waits for `look` to give `Ok`, and panics with its last error if that takes far too long.
+pub async fn eventually<T, E: Debug>(what: &str, mut look: impl FnMut() -> Result<T, E>) -> T {
+    let start = Instant::now();
+    loop {
+        match look() {
+            Ok(value) => return value,
+            Err(error) if start.elapsed() > Duration::from_secs(60) => panic!("gave up waiting for {what}: {error:?}"),
+            Err(_) => sleep(Duration::from_millis(3)).await,
+        }
+    }
+}
+
+/// For [`eventually`]: `Ok` if the value passes.
+pub fn when<T>(value: T, passes: impl FnOnce(&T) -> bool) -> Result<T, T> {
+    if passes(&value) { Ok(value) } else { Err(value) }
+}
+
+#[track_caller]
+pub fn assert_refused<T: Debug>(outcome: Result<T, Status>, code: Code, text: &str) {
+    let status = outcome.unwrap_err();
+    assert!(status.code() == code && status.message().contains(text), "wanted {code:?} with {text:?}, got {status:?}");
+    assert!(status.details().is_empty());
+}
+
+impl Pod {
+    pub fn request(&self, volume: &str, attributes: Value) -> NodePublishVolumeRequest {
+        let mut request = NodePublishVolumeRequest {
+            volume_id: self.volume_id(volume),
+            target_path: self.target(volume).to_str().unwrap().into(),
+            volume_capability: Some(VolumeCapability {
+                access_type: Some(AccessType::Mount(MountVolume::default())),
+                access_mode: Some(AccessMode { mode: Mode::SingleNodeWriter.into() }),
+            }),
+            readonly: true,
+            secrets: [].into(),
+            volume_context: serde_json::from_value(attributes).unwrap(),
+        };
+        request.volume_context.insert(TOKENS.into(), self.tokens());
+        request
+    }
+
+    pub async fn sees(&self, path: &str, content: &str) {
+        eventually(&format!("{path} to be {content:?}"), || {
+            when(self.read(path), |now| now.as_deref() == Some(content))
+        })
+        .await;
+    }
+
+    pub async fn has(&self, volume: &str, files: Value) {
+        eventually(&format!("{volume} to hold {files}"), || when(self.files(volume), |now| *now == files)).await;
+    }
+}
+
+pub struct Driver {
+    node: Node,
+    pub flags: Vec<String>,
+    process: Option<Child>,
+}
+
+impl Deref for Driver {
+    type Target = Node;
+
+    fn deref(&self) -> &Node {
+        &self.node
+    }
+}
+
+impl Driver {
+    /// For tests that expect a publish to wait in vain.
+    pub async fn impatient() -> Self {
+        Self::with(&["--publish-wait=1500ms"]).await
+    }
+
+    pub async fn new() -> Self {
+        Self::with(&[]).await
+    }
+
+    pub async fn with(flags: &[&str]) -> Self {
+        let node = Node::new();
+        let (port, certificate) = listen(node.api.clone()).await;
+        fs::write(node.root().join("ca.crt"), certificate).unwrap();
+        let config = json!({
+            "apiVersion": "v1", "kind": "Config", "current-context": "it",
+            "clusters": [{"name": "it", "cluster": {"server": format!("https://127.0.0.1:{port}"), "certificate-authority": "ca.crt"}}],
+            "users": [{"name": "it", "user": {"token": DRIVER_TOKEN}}],
+            "contexts": [{"name": "it", "context": {"cluster": "it", "user": "it"}}],
+        });
+        fs::write(node.root().join("kubeconfig"), config.to_string()).unwrap();
+        let mut driver = Self { node, flags: flags.iter().map(|flag| flag.to_string()).collect(), process: None };
+        driver.start().await;
+        driver
+    }
+
+    pub async fn start(&mut self) {
+        assert!(self.process.is_none());
+        let _ = fs::remove_file(self.registration_socket());
+        let mut command = Command::new(env!("CARGO_BIN_EXE_csi-projector"));
+        command
+            .args(["serve", "--node-name=node1", "--log-level=debug", "--kubelet-root"])
+            .arg(self.root())
+            .args(&self.flags);
+        command
+            .env_clear()
+            .env("KUBECONFIG", self.root().join("kubeconfig"))
+            .env("CSI_PROJECTOR_FAIL_POINT", self.root().join("fail-point"));
+        let log = fs::File::options().create(true).append(true).open(self.root().join("log")).unwrap();
+        self.process = Some(command.stderr(log).spawn().unwrap());
+        eventually("the driver to listen", || std::os::unix::net::UnixStream::connect(self.registration_socket()))
+            .await;
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.process.as_ref().unwrap().id()
+    }
+
+    pub fn signal(&self, signal: signal::Signal) {
+        signal::kill(Pid::from_raw(self.pid().try_into().unwrap()), signal).unwrap();
+    }
+
+    pub async fn exit(&mut self) -> ExitStatus {
+        let status =
+            eventually("the driver to exit", || self.process.as_mut().unwrap().try_wait().unwrap().ok_or(())).await;
+        self.process = None;
+        status
+    }
+
+    pub fn kill(&mut self) {
+        if let Some(mut process) = self.process.take() {
+            process.kill().unwrap();
+            process.wait().unwrap();
+        }
+    }
+
+    pub async fn restart(&mut self) {
+        self.kill();
+        self.start().await;
+    }
+
+    pub fn log(&self) -> String {
+        fs::read_to_string(self.root().join("log")).unwrap()
+    }
+
+    pub async fn logs(&self, text: &str) {
+        eventually(&format!("a log line with {text:?}"), || self.log().find(text).ok_or(())).await;
+    }
+
+    /// Waits for an event with this reason and text.
+    pub async fn event(&self, reason: &str, text: &str) {
+        let fits = |event: &Value| event["reason"] == reason && event["message"].as_str().unwrap().contains(text);
+        eventually(&format!("{reason} with {text:?}"), || {
+            when(self.api.state().events.clone(), |events| events.iter().any(fits))
+        })
+        .await;
+    }
+
+    pub async fn watches(&self, count: usize) {
+        eventually(&format!("{count} watches"), || when(self.api.state().open_watches(), |now| *now == count)).await;
+    }
+
+    pub async fn leaves_nothing(&self) {
+        eventually("every volume to go", || when(self.traces(), Vec::is_empty)).await;
+        self.watches(0).await;
+    }
+
+    pub fn registration_socket(&self) -> PathBuf {
+        self.root().join("plugins_registry/projector.csi@registration.sock")
+    }
+
+    pub fn channel(&self) -> Channel {
+        connect(self.plugin_dir().join("csi.sock"))
+    }
+
+    pub fn send(&self, request: NodePublishVolumeRequest) -> impl Future<Output = Result<(), Status>> + use<> {
+        let mut client = NodeClient::new(self.channel());
+        async move { client.node_publish_volume(request).await.map(drop) }
+    }
+
+    pub fn publish(
+        &self,
+        pod: &Pod,
+        volume: &str,
+        attributes: Value,
+    ) -> impl Future<Output = Result<(), Status>> + use<> {
+        self.send(pod.request(volume, attributes))
+    }
+
+    pub async fn unpublish(&self, pod: &Pod, volume: &str) -> Result<(), Status> {
+        let request = NodeUnpublishVolumeRequest {
+            volume_id: pod.volume_id(volume),
+            target_path: pod.target(volume).to_str().unwrap().into(),
+        };
+        NodeClient::new(self.channel()).node_unpublish_volume(request).await.map(drop)
+    }
+
+    /// A pod in `shop` whose volume `v` holds the ConfigMap `app`, in which `key` is `one`.
+    pub async fn usual_pod(&self) -> Pod {
+        self.config_map("shop", "app", json!({"key": "one"}));
+        let pod = self.pod("shop", "web");
+        self.publish(&pod, "v", app()).await.unwrap();
+        pod
+    }
+}
+
+/// The attributes of [`Driver::usual_pod`].
+pub fn app() -> Value {
+    json!({"configMap": "app"})
+}
+
+impl Drop for Driver {
+    fn drop(&mut self) {
+        self.kill();
+        let log = self.log();
+        if std::thread::panicking() {
+            eprintln!("the driver's last lines:\n{}", &log[log.floor_char_boundary(log.len().saturating_sub(4000))..]);
+        } else {
+            assert!(["panicked", "eyJ9", DRIVER_TOKEN, "hunter2"].iter().all(|text| !log.contains(text)), "{log}");
+        }
+    }
+}
+
+pub fn connect(socket: PathBuf) -> Channel {
+    Channel::from_static("http://localhost").connect_with_connector_lazy(tower::service_fn(move |_| {
+        let socket = socket.clone();
+        async move { tokio::net::UnixStream::connect(socket).await.map(hyper_util::rt::TokioIo::new) }
+    }))
+}
+
+/// A certificate for loopback, and a TLS server that shows it.
+pub fn tls() -> (String, TlsAcceptor) {
+    let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+    let key = rustls::pki_types::PrivateKeyDer::Pkcs8(made.signing_key.serialize_der().into());
+    let builder = rustls::ServerConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
+    let config = builder
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .with_no_client_auth()
+        .with_single_cert(vec![made.cert.der().clone()], key);
+    (made.cert.pem(), TlsAcceptor::from(Arc::new(config.unwrap())))
+}
+
+async fn listen(api: Api) -> (u16, String) {
+    let ((certificate, tls), listener) = (tls(), TcpListener::bind("127.0.0.1:0").await.unwrap());
+    let port = listener.local_addr().unwrap().port();
+    tokio::spawn(async move {
+        while let Ok((tcp, _)) = listener.accept().await {
+            tcp.set_nodelay(true).unwrap();
+            let (api, accepting) = (api.clone(), tls.accept(tcp));
+            tokio::spawn(async move {
+                if let Ok(stream) = accepting.await {
+                    api.serve(stream).await;
+                }
+            });
+        }
+    });
+    (port, certificate)
+}

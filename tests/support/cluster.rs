@@ -1,0 +1,308 @@
+//! Drives the local cluster that `CLUSTER_DIR` names. Shared by the end-to-end tests and the soak.
+#![allow(dead_code)]
+
+use std::{
+    fmt::Debug,
+    fs,
+    io::Write,
+    path::{Path, PathBuf},
+    process::{Command, Stdio},
+    thread::sleep,
+    time::{Duration, Instant},
+};
+
+use serde_json::{Value, json};
+
+pub const PROJECT: &str = env!("CARGO_MANIFEST_DIR");
+pub const DRIVER: &str = "projector.csi";
+pub const DRIVER_ACCOUNT: &str = "system:serviceaccount:csi-projector:csi-projector";
+
+/// Standard output, or everything that a failed command printed.
+pub fn command(program: &str, args: &[&str], input: &str) -> Result<String, String> {
+    let mut command = Command::new(Path::new(PROJECT).join(program));
+    command.args(args).current_dir(PROJECT).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut child = command.spawn().unwrap();
+    let mut stdin = child.stdin.take().unwrap();
+    let output = std::thread::scope(|scope| {
+        scope.spawn(move || stdin.write_all(input.as_bytes()));
+        child.wait_with_output().unwrap()
+    });
+    let (out, err) = (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
+    if output.status.success() { Ok(out.into()) } else { Err(format!("{out}{err}")) }
+}
+
+/// One of `hack/cluster`'s commands.
+pub fn cluster(args: &[&str]) -> String {
+    command("hack/cluster", args, "").unwrap_or_else(|error| panic!("cluster {args:?}: {error}"))
+}
+
+pub fn try_kubectl(args: &[&str], input: &str) -> Result<String, String> {
+    command("hack/cluster", &[&["run", "kubectl"], args].concat(), input)
+}
+
+pub fn kubectl(args: &[&str]) -> String {
+    try_kubectl(args, "").unwrap_or_else(|error| panic!("kubectl {args:?}: {error}"))
+}
+
+/// Waits for `look` to give `Ok`, and panics with its last error if that takes far too long.
+#[track_caller]
+pub fn eventually<T, E: Debug>(what: &str, mut look: impl FnMut() -> Result<T, E>) -> T {
+    let start = Instant::now();
+    loop {
+        match look() {
+            Ok(value) => return value,
+            Err(error) if start.elapsed() > Duration::from_secs(180) => panic!("gave up waiting for {what}: {error:?}"),
+            Err(_) => sleep((start.elapsed() / 4).clamp(Duration::from_millis(10), Duration::from_millis(700))),
+        }
+    }
+}
+
+/// For [`eventually`]: `Ok` if the value passes.
+pub fn when<T>(value: T, passes: impl FnOnce(&T) -> bool) -> Result<T, T> {
+    if passes(&value) { Ok(value) } else { Err(value) }
+}
+
+/// The minor version of Kubernetes.
+pub fn minor_version() -> u32 {
+    let version: Value = serde_json::from_str(&kubectl(&["get", "--raw", "/version"])).unwrap();
+    version["gitVersion"].as_str().unwrap().split('.').nth(1).unwrap().parse().unwrap()
+}
+
+/// A path of the node's, as seen from here.
+pub fn on_node(path: &str) -> PathBuf {
+    format!("/proc/{}/root{path}", cluster(&["pid"]).trim()).into()
+}
+
+pub fn kubelet_root() -> String {
+    std::env::var("KUBELET_ROOT").unwrap_or_else(|_| "/var/lib/kubelet".into())
+}
+
+pub fn names_in(dir: &Path) -> Vec<String> {
+    let entries = fs::read_dir(dir).into_iter().flatten().flatten();
+    let mut names: Vec<_> = entries.map(|entry| entry.file_name().into_string().unwrap()).collect();
+    names.sort();
+    names
+}
+
+/// Every mount, record, token and directory on the node that belongs to a volume of the driver.
+pub fn traces() -> Vec<String> {
+    let root = on_node(&kubelet_root());
+    let mounts = fs::read_to_string(on_node("/proc/1/mounts")).unwrap();
+    let mut traces: Vec<_> =
+        mounts.lines().filter(|line| line.starts_with(&format!("{DRIVER} "))).map(String::from).collect();
+    for store in ["volumes", "tokens"] {
+        traces.extend(
+            names_in(&root.join("plugins").join(DRIVER).join(store)).iter().map(|name| format!("{store}/{name}")),
+        );
+    }
+    for pod in names_in(&root.join("pods")) {
+        let volumes = names_in(&root.join(format!("pods/{pod}/volumes/kubernetes.io~csi")));
+        traces.extend(volumes.iter().map(|volume| format!("pods/{pod}/{volume}")));
+    }
+    traces
+}
+
+/// The driver's process, numbered as the node numbers it.
+pub fn driver_pid() -> Option<String> {
+    let processes = on_node("/proc");
+    let serves = |pid: &String| {
+        fs::read(processes.join(pid).join("cmdline"))
+            .is_ok_and(|line| line.starts_with(b"/usr/local/bin/csi-projector\0serve"))
+    };
+    names_in(&processes).into_iter().find(serves)
+}
+
+pub fn kill_driver() {
+    let pid = eventually("the driver to run", || driver_pid().ok_or(()));
+    cluster(&["run", "kill", "-9", &pid]);
+    eventually("the driver to die", || when(driver_pid(), |now| now.as_ref() != Some(&pid)));
+}
+
+/// A new pod has no restart back-off, which would grow with every kill.
+pub fn replace_driver_pod() {
+    kubectl(&["-n", "csi-projector", "delete", "pod", "--all"]);
+    wait_for_driver();
+}
+
+pub fn wait_for_driver() {
+    eventually("the driver's pod", || {
+        driver_pid().ok_or("no process".to_owned())?;
+        try_kubectl(&["-n", "csi-projector", "wait", "pod", "--all", "--for=condition=Ready", "--timeout=10s"], "")
+    });
+}
+
+/// Upgrades the chart with the tests' values and these arguments.
+pub fn install(args: &[&str]) {
+    command("hack/install", &[&["--values", "tests/cluster/values.yaml"], args].concat(), "").unwrap();
+}
+
+/// An inline volume of the driver's.
+pub fn volume(name: &str, attributes: Value) -> Value {
+    json!({"name": name, "csi": {"driver": DRIVER, "readOnly": true, "volumeAttributes": attributes}})
+}
+
+/// A pod that mounts each volume at `/NAME`.
+pub fn pod(name: &str, volumes: &[Value]) -> Value {
+    let mount =
+        |volume: &Value| json!({"name": volume["name"], "mountPath": format!("/{}", volume["name"].as_str().unwrap())});
+    let mounts: Vec<_> = volumes.iter().map(mount).collect();
+    json!({
+        "apiVersion": "v1", "kind": "Pod", "metadata": {"name": name},
+        "spec": {
+            "terminationGracePeriodSeconds": 2, "automountServiceAccountToken": false, "volumes": volumes,
+            "containers": [{"name": "app", "image": "localhost/busybox:1", "volumeMounts": mounts}],
+        },
+    })
+}
+
+pub fn config_map(name: &str, data: Value) -> Value {
+    json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": data})
+}
+
+pub fn secret(name: &str, data: Value) -> Value {
+    json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": data})
+}
+
+/// A namespace, deleted on drop.
+pub struct Namespace(pub String);
+
+impl Namespace {
+    pub fn new(name: &str) -> Self {
+        let namespace = Self(name.into());
+        let account = json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "default"}});
+        eventually("a fresh namespace", || try_kubectl(&["create", "namespace", name], ""));
+        // The controller may get there first.
+        let _ = namespace.try_apply(&[account]);
+        namespace
+    }
+
+    /// Lets the `default` account of namespace `of` read every ConfigMap and Secret here.
+    pub fn grant_to(&self, of: &str) {
+        let rbac = "rbac.authorization.k8s.io";
+        let (version, metadata) = (format!("{rbac}/v1"), json!({"name": format!("read-{of}")}));
+        let rule =
+            json!({"apiGroups": [""], "resources": ["configmaps", "secrets"], "verbs": ["get", "list", "watch"]});
+        self.apply(&[
+            json!({"apiVersion": version, "kind": "Role", "metadata": metadata, "rules": [rule]}),
+            json!({
+                "apiVersion": version, "kind": "RoleBinding", "metadata": metadata,
+                "roleRef": {"apiGroup": rbac, "kind": "Role", "name": metadata["name"]},
+                "subjects": [{"kind": "ServiceAccount", "name": "default", "namespace": of}],
+            }),
+        ]);
+    }
+
+    /// A namespace whose pods may read its ConfigMaps and Secrets.
+    pub fn granted(name: &str) -> Self {
+        let namespace = Self::new(name);
+        namespace.grant_to(name);
+        namespace
+    }
+
+    pub fn try_kubectl(&self, args: &[&str], input: &str) -> Result<String, String> {
+        try_kubectl(&[&["-n", &self.0], args].concat(), input)
+    }
+
+    pub fn kubectl(&self, args: &[&str]) -> String {
+        kubectl(&[&["-n", &self.0], args].concat())
+    }
+
+    pub fn try_apply(&self, objects: &[Value]) -> Result<String, String> {
+        let list = json!({"apiVersion": "v1", "kind": "List", "items": objects});
+        self.try_kubectl(
+            &["apply", "--server-side", "--force-conflicts", "--validate=false", "-f", "-"],
+            &list.to_string(),
+        )
+    }
+
+    pub fn apply(&self, objects: &[Value]) {
+        self.try_apply(objects).unwrap();
+    }
+
+    pub fn get(&self, what: &str) -> Value {
+        serde_json::from_str(&self.kubectl(&["get", what, "-o", "json"])).unwrap()
+    }
+
+    /// Waits until the pod runs.
+    pub fn running(&self, name: &str) -> Running {
+        eventually(&format!("pod {name} to run"), || {
+            let waited = self.try_kubectl(&["wait", "pod", name, "--for=condition=Ready", "--timeout=20s"], "");
+            waited.map_err(|error| format!("{error}{}", self.events(name)))?;
+            Running::of(&self.get(&format!("pod/{name}"))).ok_or("no process".to_owned())
+        })
+    }
+
+    /// Applies the objects, of which the last is a pod, and waits until that runs.
+    pub fn start(&self, objects: &[Value]) -> Running {
+        self.apply(objects);
+        self.running(objects.last().unwrap()["metadata"]["name"].as_str().unwrap())
+    }
+
+    pub fn exec(&self, pod: &str, script: &str) -> Result<String, String> {
+        self.try_kubectl(&["exec", pod, "-c", "app", "--", "sh", "-ec", script], "")
+    }
+
+    pub fn events(&self, pod: &str) -> String {
+        let format = r#"jsonpath={range .items[*]}{.reason}: {.message}{"\n"}{end}"#;
+        self.kubectl(&["get", "events", "--field-selector", &format!("involvedObject.name={pod}"), "-o", format])
+    }
+
+    /// Waits for an event that contains `text`, and gives that event.
+    pub fn event(&self, pod: &str, text: &str) -> String {
+        eventually(&format!("an event with {text:?}"), || {
+            let events = self.events(pod);
+            events.lines().find(|line| line.contains(text)).map(String::from).ok_or(events)
+        })
+    }
+}
+
+impl Drop for Namespace {
+    fn drop(&mut self) {
+        let _ = self.try_kubectl(&["delete", "pods", "--all", "--wait=false"], "");
+        let _ = try_kubectl(&["delete", "namespace", &self.0, "--wait=false"], "");
+    }
+}
+
+/// A pod's first container, whose files are read through its own mount namespace.
+pub struct Running {
+    pub uid: String,
+    pub root: PathBuf,
+}
+
+impl Running {
+    pub fn of(pod: &Value) -> Option<Self> {
+        let name = &pod["spec"]["containers"][0]["name"];
+        let status = pod["status"]["containerStatuses"].as_array()?.iter().find(|status| status["name"] == *name)?;
+        let id = status["containerID"].as_str()?.split("//").last()?;
+        let pid =
+            fs::read_to_string(on_node(&format!("/run/containerd/io.containerd.runtime.v2.task/k8s.io/{id}/init.pid")))
+                .ok()?;
+        Some(Self { uid: pod["metadata"]["uid"].as_str()?.into(), root: on_node(&format!("/proc/{pid}/root")) })
+    }
+
+    pub fn read(&self, path: &str) -> Option<String> {
+        fs::read_to_string(self.root.join(path)).ok()
+    }
+
+    #[track_caller]
+    pub fn sees(&self, path: &str, content: &str) {
+        eventually(&format!("{path} to be {content:?}"), || {
+            when(self.read(path), |now| now.as_deref() == Some(content))
+        });
+    }
+
+    #[track_caller]
+    pub fn loses(&self, path: &str) {
+        eventually(&format!("{path} to go"), || when(self.root.join(path).symlink_metadata().is_ok(), |there| !there));
+        assert!(self.root.exists(), "the container is gone");
+    }
+
+    pub fn traces(&self) -> Vec<String> {
+        traces().into_iter().filter(|trace| trace.contains(&self.uid)).collect()
+    }
+
+    #[track_caller]
+    pub fn leaves_nothing(&self) {
+        eventually("the pod's volumes to go", || when(self.traces(), Vec::is_empty));
+    }
+}
