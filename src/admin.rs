@@ -1,8 +1,8 @@
-//! The HTTP port that the kubelet probes.
+//! The HTTP port that the kubelet probes and Prometheus scrapes.
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
-use http::{Request, Response, StatusCode};
+use http::{HeaderValue, Request, Response, StatusCode, header};
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
 use tokio::{
@@ -11,7 +11,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use crate::csi::Registration;
+use crate::{csi::Registration, metrics::METRICS};
 
 /// Any pod can reach this port, so it must not be a way to use up the driver's descriptors.
 const CONNECTIONS: usize = 256;
@@ -38,13 +38,19 @@ pub async fn serve(listener: TcpListener, registration: Registration) {
 }
 
 async fn answer(request: Request<Incoming>, registration: &Registration) -> Result<Response<String>, Infallible> {
+    if request.uri().path() == "/metrics" {
+        let mut response = Response::new(METRICS.encode());
+        let format = HeaderValue::from_static("application/openmetrics-text; version=1.0.0; charset=utf-8");
+        response.headers_mut().insert(header::CONTENT_TYPE, format);
+        return Ok(response);
+    }
     let (status, body) = match request.uri().path() {
         // To answer at all takes the async thread and a blocking one. The API server plays no part.
         "/healthz" => match registration.check().await {
             Ok(()) => (StatusCode::OK, "ok"),
             Err(why) => (StatusCode::SERVICE_UNAVAILABLE, why),
         },
-        _ => (StatusCode::NOT_FOUND, "try /healthz"),
+        _ => (StatusCode::NOT_FOUND, "try /healthz or /metrics"),
     };
     let mut response = Response::new(format!("{body}\n"));
     *response.status_mut() = status;

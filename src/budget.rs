@@ -11,7 +11,10 @@ use std::{
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
-use crate::projection::Size;
+use crate::{
+    metrics::{METRICS, signed},
+    projection::Size,
+};
 
 #[derive(Clone, Copy, Debug, clap::Args)]
 #[command(next_help_heading = "Limits of the node")]
@@ -60,6 +63,7 @@ pub struct Charge {
 
 impl Budget {
     pub fn new(options: Options) -> Arc<Self> {
+        METRICS.budget_bytes.set(signed(options.node_budget.0));
         Arc::new(Self { options, used: Mutex::new(0), accounts: Mutex::default() })
     }
 
@@ -138,6 +142,7 @@ impl Charge {
         *node_used = *node_used - self.bytes + bytes;
         self.account.used.store(self.account.used.load(Relaxed) - self.bytes + bytes, Relaxed);
         self.bytes = bytes;
+        METRICS.budget_used_bytes.set(signed(*node_used));
     }
 }
 

@@ -10,5 +10,6 @@ pub mod cli;
 pub mod csi;
 pub mod fs;
 pub mod input;
+mod metrics;
 pub mod projection;
 pub mod volume;

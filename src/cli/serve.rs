@@ -28,7 +28,7 @@ const BLOCKING_THREADS: usize = 32;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Port for /healthz; none by default
+    /// Port for /healthz and /metrics; none by default
     #[arg(long, value_name = "PORT")]
     admin_port: Option<u16>,
     /// Address for that port; by default every address, IPv6 too where the node has it

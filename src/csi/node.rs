@@ -1,12 +1,17 @@
 //! CSI's Node service.
 
+use std::time::Instant;
+
 use tonic::{Request, Response, Result};
 
 use super::{
     proto::{self, node_server},
     request,
 };
-use crate::volume::Volumes;
+use crate::{
+    metrics::METRICS,
+    volume::{Outcome, Volumes},
+};
 
 pub(super) struct Node(pub Volumes);
 
@@ -16,11 +21,19 @@ impl node_server::Node for Node {
         &self,
         call: Request<proto::NodePublishVolumeRequest>,
     ) -> Result<Response<proto::NodePublishVolumeResponse>> {
-        let (target, request) = request::publish(&self.0, call.into_inner())?;
-        let published = self.0.publish(target.clone(), request).await;
-        published.inspect_err(
-            |error| tracing::warn!(pod_uid = target.pod_uid(), name = target.volume(), %error, "cannot publish"),
-        )?;
+        let (start, target_path) = (Instant::now(), call.get_ref().target_path.clone());
+        let outcome = match request::publish(&self.0, call.into_inner()) {
+            Ok((target, request)) => self.0.publish(target, request).await.map_err(Into::into),
+            Err(status) => Err(status),
+        };
+        METRICS.count_publish(
+            outcome.as_ref().map_or_else(|status| format!("{:?}", status.code()), |done| format!("{done:?}")),
+        );
+        if outcome.inspect_err(|status| tracing::warn!(target_path, error = status.message(), "cannot publish"))?
+            == Outcome::Published
+        {
+            METRICS.publish_duration.observe(start.elapsed().as_secs_f64());
+        }
         Ok(proto::NodePublishVolumeResponse {}.into())
     }
 

@@ -17,7 +17,7 @@ use super::{
     connections::{Connections, Stream, broken},
     error::Status,
 };
-use crate::fs::blocking;
+use crate::{fs::blocking, metrics::METRICS};
 
 /// Far more than a page of the largest objects.
 const MAX_BODY: usize = 128 << 20;
@@ -101,25 +101,25 @@ impl Api {
     }
 
     /// Returns when the response starts, which is all that is bounded in time.
-    pub(super) async fn open(&self, path: &str, token: &Token) -> Result<Body, Fault> {
-        bounded(self.request(Method::GET, path, token, Bytes::new())).await
+    pub(super) async fn watch(&self, path: &str, token: &Token) -> Result<Body, Fault> {
+        bounded(self.request("watch", path, token, Bytes::new())).await
     }
 
-    pub(super) async fn get(&self, path: &str, token: &Token) -> Result<Vec<u8>, Fault> {
-        bounded(async { self.request(Method::GET, path, token, Bytes::new()).await?.all().await }).await
+    pub(super) async fn list(&self, path: &str, token: &Token) -> Result<Vec<u8>, Fault> {
+        bounded(async { self.request("list", path, token, Bytes::new()).await?.all().await }).await
     }
 
     pub(super) async fn create(&self, path: &str, json: Bytes) -> Result<(), Fault> {
         let token = self.own_token().await?;
-        bounded(async { self.request(Method::POST, path, &token, json).await?.all().await.map(drop) }).await
+        bounded(async { self.request("create", path, &token, json).await?.all().await.map(drop) }).await
     }
 
-    async fn request(&self, method: Method, path: &str, token: &Token, body: Bytes) -> Result<Body, Fault> {
+    async fn request(&self, verb: &str, path: &str, token: &Token, body: Bytes) -> Result<Body, Fault> {
         let mut bearer =
             HeaderValue::try_from(format!("Bearer {}", token.expose())).map_err(|_| Fault::Unauthenticated)?;
         bearer.set_sensitive(true);
         let request = Request::builder()
-            .method(method)
+            .method(if body.is_empty() { Method::GET } else { Method::POST })
             .uri(format!("{}{path}", self.origin))
             .header(header::AUTHORIZATION, bearer)
             .header(header::ACCEPT, "application/json")
@@ -127,7 +127,9 @@ impl Api {
             .header(header::USER_AGENT, concat!("csi-projector/", env!("CARGO_PKG_VERSION")))
             .body(Full::new(body))
             .map_err(Fault::unavailable)?;
-        let (response, stream) = self.connections.send(&request).await?;
+        let sent = self.connections.send(&request).await;
+        METRICS.count_api_request(verb, sent.as_ref().map_or(0, |(response, _)| response.status().as_u16()));
+        let (response, stream) = sent?;
         let (head, incoming) = response.into_parts();
         let body = Body { incoming, buffer: Vec::new(), searched: 0, _stream: stream };
         if head.status.is_success() {

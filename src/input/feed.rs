@@ -5,10 +5,8 @@ use std::{
     sync::Arc,
 };
 
-use tokio::sync::Notify;
-
 use super::{
-    Credential, Fault, Token,
+    Credential, Fault, Stale, Token,
     watched::{Change, Watched},
 };
 use crate::{budget::Charge, projection::Size};
@@ -17,7 +15,7 @@ use crate::{budget::Charge, projection::Size};
 pub(super) const OVERHEAD: u64 = 32 << 10;
 
 pub(super) struct Subscriber {
-    pub stale: Arc<Notify>,
+    pub stale: Stale,
     /// Set if just one item is of interest.
     pub only: Option<String>,
     pub credential: Option<Arc<Credential>>,
@@ -132,7 +130,7 @@ impl<T: Watched> Feed<T> {
     fn wake(&self, key: Option<&str>) {
         let concerned =
             |subscriber: &&Subscriber| key.zip(subscriber.only.as_deref()).is_none_or(|(key, only)| key == only);
-        self.subscribers.values().filter(concerned).for_each(|subscriber| subscriber.stale.notify_one());
+        self.subscribers.values().filter(concerned).for_each(|subscriber| subscriber.stale.mark());
     }
 
     pub fn is_withholding(&self) -> bool {

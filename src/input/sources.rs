@@ -60,10 +60,6 @@ impl Cluster {
         cluster
     }
 
-    pub fn watch_count(&self) -> usize {
-        self.objects.count() + self.pods.count() + self.nodes.count()
-    }
-
     /// Follows one of this node's pods, whose key is its uid.
     pub fn pod(&self, uid: &str, stale: &Stale) -> Subscription<Pod> {
         let query = Query { kind: Kind::Pod, namespace: None, select: Select::OnNode(self.options.node_name.clone()) };
@@ -145,7 +141,7 @@ impl Sources {
         })
     }
 
-    /// From now on every change rings the volume's [`Stale`].
+    /// From now on every change marks the volume's [`Stale`].
     pub fn follow(&self) {
         for object in &self.objects {
             object.lend(&self.credential);

@@ -20,9 +20,6 @@ use super::{
 };
 use crate::{budget::Account, projection::Query};
 
-/// Rung on every change. It remembers one ring, so a change during a write causes another write.
-pub type Stale = Arc<Notify>;
-
 type Table<T> = Mutex<HashMap<(Reader, Query), Weak<Shared<T>>>>;
 
 pub(super) struct Watches<T> {
@@ -46,10 +43,6 @@ pub struct Subscription<T> {
 impl<T: Watched> Watches<T> {
     pub fn new(common: Common<T>) -> Self {
         Self { common: Arc::new(common), table: Arc::default() }
-    }
-
-    pub fn count(&self) -> usize {
-        self.table.lock().len()
     }
 
     /// Sends nothing yet: see [`Subscription::read`] and [`Subscription::follow`].

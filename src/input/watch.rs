@@ -23,6 +23,7 @@ use crate::{
     backoff::Backoff,
     budget::Account,
     fs::blocking,
+    metrics::{METRICS, Part},
     projection::{Query, Size},
 };
 
@@ -184,7 +185,7 @@ impl<T: Watched> Watch<T> {
         let (kind, most, asked_at) = (self.query.kind, self.common.most, self.feed.lock().version());
         let (mut listing, mut held, mut next_page) = (Listing { version: 0, items: Vec::new() }, 0, String::new());
         loop {
-            let body = match self.common.api.get(&watched::list_url(&self.query, &next_page), token).await {
+            let body = match self.common.api.list(&watched::list_url(&self.query, &next_page), token).await {
                 // An absent name is an empty list. Where it is a 404, there is no version to watch from.
                 Err(Fault::NotFound) if self.query.name().is_some() && asked_at <= Some(0) => break,
                 body => body?,
@@ -213,8 +214,9 @@ impl<T: Watched> Watch<T> {
         let life = Duration::from_secs(self.common.timeout.mul_f64(1.0 - fastrand::f64() / 2.0).as_secs().max(1));
         let turn = self.account.requests.acquire().await;
         let ends = Instant::now() + life;
-        let mut body = self.common.api.open(&watched::watch_url(&self.query, version, life), token).await?;
+        let mut body = self.common.api.watch(&watched::watch_url(&self.query, version, life), token).await?;
         drop(turn);
+        let _counted = Part::of(&METRICS.watches, 1);
         *opened = Some(Instant::now());
         self.feed.lock().set_fault(None);
         let (kind, give_up) = (self.query.kind, ends + Duration::from_secs(1));

@@ -1,6 +1,9 @@
 //! One version of a volume's content.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+};
 
 use bytes::Bytes;
 
@@ -9,7 +12,6 @@ use super::FilePath;
 /// tmpfs hands out memory in whole pages.
 pub const PAGE: u64 = 4096;
 
-/// Not `Debug`: the data may be secret.
 #[derive(Clone)]
 pub struct File {
     pub data: Bytes,
@@ -17,6 +19,13 @@ pub struct File {
     pub uid: u32,
     pub gid: u32,
     pub secret: bool,
+}
+
+/// Leaves out the data, which may be secret.
+impl fmt::Debug for File {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{:04o} {}:{}, {} bytes", self.mode, self.uid, self.gid, self.data.len())
+    }
 }
 
 impl PartialEq for File {
@@ -36,7 +45,7 @@ pub struct Footprint {
 }
 
 /// A tree in which no path is both a file and a directory.
-#[derive(Clone, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Files {
     files: BTreeMap<FilePath, File>,
     directories: BTreeSet<Box<str>>,

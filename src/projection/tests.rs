@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use proptest::{prelude::*, test_runner::RngSeed};
 use serde_json::{Value, json};
 
 use super::*;
@@ -173,4 +174,98 @@ fn only_mounts_directly_inside_a_volume_need_a_directory() {
     let mounts = mounts.map(|(name, path)| json!({"name": name, "mountPath": path}));
     let pod: Pod = serde_json::from_value(json!({"spec": {"initContainers": [{"volumeMounts": mounts}]}})).unwrap();
     assert_eq!(pod.mount_points("v"), ["x/y".parse().unwrap()].into());
+}
+
+#[test]
+fn sources_as_people_type_them_give_the_same_files() {
+    let usual = "- secret:\n    name: db\n    items:\n    - key: a\n      path: x\n      mode: 0400\n";
+    for variant in [
+        usual.replace('\n', "\r\n"),
+        usual.replace('\n', "\r"),
+        format!("\u{feff}{usual}"),
+        format!("# top\n---\n{}...\n", usual.replace('\n', "  # why \n\n")),
+        format!("---\n{usual}---\n"),
+        usual.replace("0400", "\"0400\"").replace("db", "'db'"),
+        usual.replace(": ", ":\t"),
+        usual.lines().map(|line| format!("    {line}\n")).collect(),
+        usual.replace("name: db", "<<: &shared {name: db}"),
+        "[\n\t{\"secret\": {\"name\":\"db\", \"optional\": null,\n\t\t\"items\": [{\"key\": \"a\", \"path\": \"\\u0078\", \"mode\": 256},]}}\n]".into(),
+    ] {
+        assert_eq!(outcome(json!({"sources": variant})), Ok(vec!["x 400 0:0 hunter2".into()]), "{variant:?}");
+    }
+    assert_refused(json!({"sources": usual.replace("    ", "\t")}), "not tabs");
+    assert_refused(json!({"sources": usual.replace("    ", "\u{a0}\u{a0}\u{a0}\u{a0}")}), "no-break spaces");
+    assert_refused(json!({"sources": usual.replace("items", "Items")}), "did you mean \"items\"");
+    assert_refused(json!({"sources": format!("{usual}\0- configMap: {{name: app}}")}), "NUL");
+    assert_eq!(outcome(json!({"secret": " db\r\n", "defaultMode": "0400\n"})).unwrap(), ["a 400 0:0 hunter2"]);
+}
+
+/// Pieces of valid and nearly valid attributes.
+const PIECES: &[&str] = &[
+    "- ",
+    "\n",
+    "  ",
+    ": ",
+    ", ",
+    "{",
+    "}",
+    "[",
+    "]",
+    "&a ",
+    "*a",
+    "<<",
+    "'",
+    "\"",
+    "#",
+    "|",
+    "---",
+    "? ",
+    "!!str ",
+    "é",
+    "configMap",
+    "secret",
+    "downwardAPI",
+    "name",
+    "items",
+    "key",
+    "path",
+    "mode",
+    "app",
+    "a",
+    "0400",
+    "..",
+    "/",
+    "- configMap: {name: app}\n",
+    "- secret: {name: db, items: [{key: a, path: ",
+    "}]}\n",
+];
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 2000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn an_accepted_path_stays_inside_and_clear_of_the_writers_names(text in "(\\.|\\.\\.|/|a|é|\\x00|\\.\\.data){0,8}") {
+        let names = || text.split('/').filter(|name| !["", "."].contains(name));
+        let safe = !text.starts_with('/') && !text.contains('\0') && names().all(|name| name != "..")
+            && names().next().is_some_and(|first| !first.starts_with(".."));
+        prop_assert_eq!(text.parse::<FilePath>().is_ok(), safe);
+        if let Ok(path) = text.parse::<FilePath>() {
+            let components = std::path::Path::new(path.as_str()).components();
+            prop_assert!(components.clone().all(|component| matches!(component, std::path::Component::Normal(_))));
+            prop_assert!(components.map(|component| component.as_os_str()).eq(names()));
+        }
+    }
+
+    #[test]
+    fn any_text_gives_files_or_a_one_line_message(pieces in prop::collection::vec(prop::sample::select(PIECES), 0..24)) {
+        if let Err(message) = outcome(json!({"sources": pieces.concat()})) {
+            prop_assert!(!message.contains('\n') && !message.contains("hunter2") && message.len() > 10, "{}", message);
+        }
+    }
+
+    #[test]
+    fn any_item_written_as_json_comes_out_as_written(path in "[^./\\x00][^/\\x00]{0,20}", mode in 0..=0o777_u32) {
+        let sources = json!([{"configMap": {"name": "app", "items": [{"key": "a", "path": path, "mode": mode}]}}]);
+        prop_assert_eq!(files(&format!("{sources:#}")), [format!("{path} {mode:o} 0:0 A")]);
+    }
 }

@@ -6,6 +6,7 @@ use super::{Error, Target, context::Options};
 use crate::{
     budget::{Account, Charge},
     fs::{self, Dir, atomic, tmpfs},
+    metrics::{METRICS, Part},
     projection::{Files, PAGE, Pod, Spec},
 };
 
@@ -18,6 +19,7 @@ pub(super) struct Content {
     /// `None` when only the volume itself can tell: after a restart, or a failed write.
     written: Option<Files>,
     charge: Charge,
+    counted: Option<Part>,
 }
 
 /// Each file may also have a top-level link.
@@ -43,7 +45,7 @@ impl Content {
     pub fn resume(target: &Target, account: &Arc<Account>) -> Result<Self, Error> {
         let mut charge = account.charge();
         charge.force(in_use(&root(target)?)?);
-        Ok(Self { written: None, charge })
+        Ok(Self { written: None, charge, counted: None })
     }
 
     /// Makes a tmpfs and fills it, without attaching it anywhere.
@@ -69,7 +71,7 @@ impl Content {
         let mount = mount.map_err(Error::io("make a tmpfs"))?;
         let root = mount.root().map_err(Error::io("open the volume"))?;
         fs::prepare_root(&root, files.group, &mount_points).map_err(Error::io("prepare the volume"))?;
-        let mut content = Self { written: None, charge };
+        let mut content = Self { written: None, charge, counted: None };
         content.write(&root, files)?;
         Ok((content, mount))
     }
@@ -102,7 +104,12 @@ impl Content {
 
     /// Room for the next version stays reserved, so that an edit of the same size always fits.
     fn keep(&mut self, root: &Dir, files: Files) -> Result<(), Error> {
-        self.charge.force(in_use(root)? + cost(&files));
+        let in_use = in_use(root)?;
+        // Where the budget has no room for that, the volume keeps what it had.
+        if self.charge.resize(in_use + cost(&files)).is_err() {
+            self.charge.force(in_use.max(self.charge.bytes()));
+        }
+        self.counted = Some(Part::of(&METRICS.tmpfs_bytes, files.footprint().bytes));
         self.written = Some(files);
         Ok(())
     }

@@ -84,7 +84,7 @@ async fn wait<T>(stale: &Stale, deadline: Instant, attempt: impl Fn() -> Result<
     loop {
         match attempt() {
             Err(error) if may_come_right(&error) && Instant::now() < deadline => {
-                timeout_at(deadline, stale.notified()).await.map_err(|_| error)?;
+                timeout_at(deadline, stale.marked()).await.map_err(|_| error)?;
             }
             outcome => return outcome,
         }

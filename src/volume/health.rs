@@ -5,7 +5,11 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::{Error, Target, context::Context};
-use crate::{input::Severity, projection::Pod};
+use crate::{
+    input::Severity,
+    metrics::{METRICS, Part},
+    projection::Pod,
+};
 
 const BURST: u32 = 10;
 const REFILL: Duration = Duration::from_secs(60);
@@ -13,6 +17,7 @@ const REFILL: Duration = Duration::from_secs(60);
 #[derive(Default)]
 pub(super) struct Health {
     problem: Option<String>,
+    counted: Option<Part>,
     /// Whether the pod's latest event about this volume says that it is stale.
     announced: bool,
     /// When the volume has its whole burst of warnings again.
@@ -47,6 +52,7 @@ impl Health {
                 }
             }
         }
+        self.counted = problem.as_ref().map(|_| Part::of(&METRICS.stale_volumes, 1));
         self.problem = problem;
     }
 

@@ -15,6 +15,7 @@ use crate::{
     backoff::Backoff,
     fs::blocking,
     input::{Sources, Stale, Subscription, Tokens},
+    metrics::{METRICS, Part},
     projection::{Files, Pod, Spec, SpecError, render},
 };
 
@@ -61,6 +62,7 @@ pub(super) struct Volume {
     retry_at: Option<Instant>,
     backoff: Backoff,
     health: Health,
+    _counted: Part,
 }
 
 #[derive(PartialEq)]
@@ -88,6 +90,7 @@ impl Volume {
             retry_at,
             backoff,
             health,
+            _counted: Part::of(&METRICS.volumes, 1),
         }
     }
 
@@ -112,7 +115,7 @@ impl Volume {
     /// A mount that was there already.
     pub fn found(context: &Arc<Context>, target: &Target, record: Option<Record>, tokens: Tokens) -> Self {
         let stale = Stale::default();
-        stale.notify_one();
+        stale.mark();
         let pods = context.cluster.pod(target.pod_uid(), &stale);
         let config = record.and_then(|record| Config::new(context, target, record, true).ok());
         Self { config, ..Self::new(context.clone(), target.clone(), tokens, stale, pods) }
@@ -135,7 +138,7 @@ impl Volume {
         }
         if self.config.is_none() {
             self.config = Some(Config::new(&self.context, &self.target, Record::new(volume_id, attributes), false)?);
-            self.stale.notify_one();
+            self.stale.mark();
         }
         let renewed = self.renew(tokens);
         if let Some(config) = self.config.as_mut().filter(|config| renewed || !config.saved) {
@@ -167,7 +170,7 @@ impl Volume {
         let is_new = tokens.for_api().is_some() && tokens != self.tokens;
         if is_new {
             self.tokens = tokens;
-            self.stale.notify_one();
+            self.stale.mark();
         }
         is_new
     }
@@ -175,8 +178,8 @@ impl Volume {
     /// Resolves when there is a reason to call [`Self::refresh`]. Safe to cancel.
     pub async fn due(&self) {
         match self.retry_at.or(self.remove_at) {
-            Some(at) => drop(timeout_at(at, self.stale.notified()).await),
-            None => self.stale.notified().await,
+            Some(at) => drop(timeout_at(at, self.stale.marked()).await),
+            None => self.stale.marked().await,
         }
     }
 
@@ -193,7 +196,7 @@ impl Volume {
         };
         self.remove_at = None;
         let outcome = self.bring_up_to_date(&pod).await;
-        // Every other failure ends with a change of the inputs, which rings `stale`.
+        // Every other failure ends with a change of the inputs, which marks the volume stale.
         if matches!(outcome, Err(Error::Io { .. } | Error::Budget(_) | Error::Read(_))) {
             self.retry_at = Some(Instant::now() + self.backoff.next(RETRY_AT_MOST));
         } else {
@@ -228,10 +231,14 @@ impl Volume {
             self.sources = Some(self.subscribe(&spec, pod).await?);
             self.must_read = false;
         }
-        match self.sources.as_ref().and_then(|sources| sources.inputs(pod.clone())) {
-            Some(inputs) => self.write(render(&spec, &inputs)?).await,
-            None => Ok(()),
+        let heard_at = self.stale.take_time();
+        if let Some(inputs) = self.sources.as_ref().and_then(|sources| sources.inputs(pod.clone()))
+            && self.write(render(&spec, &inputs)?).await?
+        {
+            heard_at.inspect(|at| METRICS.update_delay.observe(at.elapsed().as_secs_f64()));
+            tracing::debug!("updated");
         }
+        Ok(())
     }
 
     async fn subscribe(&self, spec: &Spec, pod: &Pod) -> Result<Sources, Error> {
@@ -245,15 +252,13 @@ impl Volume {
         Ok(sources)
     }
 
-    async fn write(&mut self, files: Files) -> Result<(), Error> {
-        let Some(mut content) = self.content.take_if(|content| !content.is_current(&files)) else { return Ok(()) };
+    /// Returns whether the files changed.
+    async fn write(&mut self, files: Files) -> Result<bool, Error> {
+        let Some(mut content) = self.content.take_if(|content| !content.is_current(&files)) else { return Ok(false) };
         let (target, account) = (self.target.clone(), content.account().clone());
         let _turn = account.writers.acquire().await;
         let (changed, content) = blocking(move || (content.update(&target, files), content)).await;
         self.content = Some(content);
-        if changed? {
-            tracing::debug!("updated");
-        }
-        Ok(())
+        changed
     }
 }

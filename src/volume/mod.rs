@@ -14,6 +14,6 @@ mod target;
 
 pub use context::Options;
 pub use error::{Error, Objection};
-pub use owner::Request;
+pub use owner::{Outcome, Request};
 pub use set::Volumes;
 pub use target::Target;

@@ -25,11 +25,17 @@ pub struct Request {
     pub objection: Option<Objection>,
 }
 
-pub(super) type Reply = oneshot::Sender<Result<(), Error>>;
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Outcome {
+    Published,
+    Repeated,
+}
+
+pub(super) type Reply<T> = oneshot::Sender<Result<T, Error>>;
 
 pub(super) enum Command {
-    Publish(Request, Reply),
-    Unpublish { volume_id: String, reply: Reply },
+    Publish(Request, Reply<Outcome>),
+    Unpublish { volume_id: String, reply: Reply<()> },
 }
 
 /// Boxed, because a channel sets aside room for 32 messages.
@@ -62,16 +68,18 @@ impl Owner {
         }
     }
 
+    /// After a cancelled call the kubelet publishes again or unpublishes, so an unheard reply does no harm.
     async fn obey(&mut self, command: Command) {
-        let (outcome, reply) = match command {
-            Command::Publish(request, mut reply) => (self.publish(request, &mut reply).await, reply),
-            Command::Unpublish { volume_id, reply } => (self.unpublish(&volume_id).await, reply),
-        };
-        // After a cancelled call the kubelet publishes again or unpublishes, so either outcome will do.
-        let _ = reply.send(outcome);
+        match command {
+            Command::Publish(request, mut reply) => {
+                let outcome = self.publish(request, &mut reply).await;
+                drop(reply.send(outcome));
+            }
+            Command::Unpublish { volume_id, reply } => drop(reply.send(self.unpublish(&volume_id).await)),
+        }
     }
 
-    async fn publish(&mut self, request: Request, reply: &mut Reply) -> Result<(), Error> {
+    async fn publish(&mut self, request: Request, reply: &mut Reply<Outcome>) -> Result<Outcome, Error> {
         let (context, target) = (&self.context, &self.target);
         let path = target.path().to_owned();
         if blocking(move || tmpfs::open(&path).map(|root| root.is_some()))
@@ -79,7 +87,7 @@ impl Owner {
             .map_err(Error::io("look at the target"))?
         {
             let volume = self.volume.get_or_insert_with(|| Volume::found(context, target, None, Tokens::default()));
-            return volume.republish(request).await;
+            return volume.republish(request).await.map(|()| Outcome::Repeated);
         }
         if self.volume.is_some() {
             tracing::warn!("something else unmounted the volume; making it again");
@@ -91,7 +99,7 @@ impl Owner {
         };
         self.volume = Some(prepared.commit().await?);
         tracing::info!("published");
-        Ok(())
+        Ok(Outcome::Published)
     }
 
     /// Needs neither a record nor the API server.

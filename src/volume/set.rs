@@ -7,7 +7,7 @@ use tokio::sync::{mpsc, oneshot};
 use tracing::Instrument;
 
 use super::{
-    Error, Options, Request, Target,
+    Error, Options, Outcome, Request, Target,
     context::Context,
     live::Volume,
     owner::{Command, Mailbox, Owner, Reply},
@@ -53,7 +53,7 @@ impl Volumes {
         Target::parse(&self.options().kubelet_root, Path::new(path))
     }
 
-    pub async fn publish(&self, target: Target, request: Request) -> Result<(), Error> {
+    pub async fn publish(&self, target: Target, request: Request) -> Result<Outcome, Error> {
         self.ask(target, |reply| Command::Publish(request, reply)).await
     }
 
@@ -61,7 +61,7 @@ impl Volumes {
         self.ask(target, |reply| Command::Unpublish { volume_id, reply }).await
     }
 
-    async fn ask(&self, target: Target, command: impl FnOnce(Reply) -> Command) -> Result<(), Error> {
+    async fn ask<T>(&self, target: Target, command: impl FnOnce(Reply<T>) -> Command) -> Result<T, Error> {
         let (reply, answer) = oneshot::channel();
         {
             // Held while sending, so that the owner cannot retire with this command unread.

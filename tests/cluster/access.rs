@@ -49,3 +49,43 @@ fn a_pod_without_a_grant_starts_once_the_command_in_its_event_is_run() {
     space.apply(&[secret("db", json!({"key": "two"}))]);
     web.sees("v/key", "two");
 }
+
+#[test]
+#[ignore = "needs the cluster"]
+fn a_revoked_grant_stops_updates_and_refuses_new_pods() {
+    let (_node, space) = (shared(), Namespace::granted("revoked"));
+    let volumes = [volume("v", json!({"secret": "db"}))];
+    let web = space.start(&[secret("db", json!({"key": "one"})), pod("web", &volumes)]);
+    space.kubectl(&["delete", "rolebinding", "--all"]);
+    space.event("web", "VolumeStale: volume \"v\" keeps its last good content");
+    space.apply(&[secret("db", json!({"key": "two"})), pod("late", &volumes)]);
+    space.event("late", "PermissionDenied");
+    assert_eq!(web.read("v/key").unwrap(), "one");
+
+    space.grant_to("revoked");
+    web.sees("v/key", "two");
+    space.event("web", "VolumeRecovered");
+}
+
+#[test]
+#[ignore = "needs the cluster"]
+fn dead_tokens_cost_other_pods_no_mount_and_no_update() {
+    let (_node, space, doomed) = (shared(), Namespace::granted("survivors"), Namespace::granted("doomed"));
+    let (app, volumes) = (config_map("app", json!({"key": "0"})), [volume("v", json!({"configMap": "app"}))]);
+    space.start(&[app.clone(), pod("first", &volumes)]);
+    let second = space.start(&[pod("second", &volumes)]);
+    doomed.start(&[app, pod("web", &volumes)]);
+    // The shared watch was opened with the first pod's token. The other token earns a real 401, and a GOAWAY.
+    space.kubectl(&["delete", "pod", "first"]);
+    doomed.kubectl(&["delete", "serviceaccount", "default"]);
+    let mut round = 0;
+    eventually("the 401", || {
+        round += 1;
+        let name = format!("new-{round}");
+        space.start(&[config_map("app", json!({"key": round.to_string()})), pod(&name, &volumes)]);
+        second.sees("v/key", &round.to_string());
+        when(doomed.events("web"), |events| events.contains("refused the token"))
+    });
+    let events = space.kubectl(&["get", "events"]);
+    assert!(!events.contains("FailedMount") && !events.contains("VolumeStale"), "{events}");
+}

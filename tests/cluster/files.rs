@@ -116,3 +116,28 @@ fn a_non_root_pod_reads_through_its_fs_group_with_sub_paths_and_nested_mounts() 
     space.exec("web", "kill 1").unwrap();
     eventually("the restart", || when(space.exec("web", "cat /one")?, |seen| seen == "two"));
 }
+
+#[test]
+#[ignore = "needs the cluster"]
+fn equal_names_do_not_collide() {
+    let (_node, spaces) = (shared(), ["same-a", "same-b"].map(Namespace::granted));
+    let volumes = [("map", "configMap"), ("again", "configMap"), ("secret", "secret")]
+        .map(|(name, kind)| volume(name, json!({kind: "same"})));
+    let objects = |space: &Namespace, round| {
+        vec![
+            config_map("same", json!({"key": format!("{} map {round}", space.0)})),
+            secret("same", json!({"key": format!("{} secret {round}", space.0)})),
+        ]
+    };
+    let [a, b] = spaces.each_ref().map(|space| space.start(&[objects(space, 1), vec![pod("web", &volumes)]].concat()));
+    assert_eq!(
+        ["map/key", "again/key", "secret/key"].map(|path| a.read(path).unwrap()),
+        ["same-a map 1", "same-a map 1", "same-a secret 1"]
+    );
+    spaces[0].kubectl(&["delete", "pod", "web"]);
+    a.leaves_nothing();
+    spaces[1].apply(&objects(&spaces[1], 2));
+    b.sees("map/key", "same-b map 2");
+    b.sees("again/key", "same-b map 2");
+    b.sees("secret/key", "same-b secret 2");
+}

@@ -2,6 +2,8 @@
 
 mod access;
 mod files;
+mod load;
+mod removal;
 mod restarts;
 #[path = "../support/cluster.rs"]
 mod support;

@@ -1,4 +1,4 @@
-//! The driver dies, or is replaced, under running pods.
+//! The driver or the API server dies, or is replaced, under running pods.
 
 use serde_json::json;
 
@@ -24,7 +24,6 @@ fn after_kill_9_edits_arrive_and_deletion_leaves_nothing() {
 
     space.kubectl(&["delete", "pod", "web", "--timeout=3m"]);
     web.leaves_nothing();
-    replace_driver_pod();
 }
 
 #[test]
@@ -49,4 +48,24 @@ fn a_trusted_namespace_needs_no_grants_and_no_other_gains_by_it() {
     install(&[]);
     trusted.apply(&[secret("db", json!({"hidden": "three"}))]);
     web.sees("v/hidden", "three");
+}
+
+#[test]
+#[ignore = "needs the cluster"]
+fn edits_around_an_api_server_restart_arrive() {
+    let (_node, space) = (alone(), Namespace::granted("api-restart"));
+    let web = space
+        .start(&[config_map("app", json!({"key": "one"})), pod("web", &[volume("v", json!({"configMap": "app"}))])]);
+    // Frozen, the driver misses the edit, and the restarted server has no history to replay it from.
+    let driver = driver_pid().unwrap();
+    cluster(&["stop", "apiserver"]);
+    cluster(&["run", "kill", "-STOP", &driver]);
+    cluster(&["start", "apiserver"]);
+    space.apply(&[config_map("app", json!({"key": "two"}))]);
+    cluster(&["stop", "apiserver"]);
+    cluster(&["run", "kill", "-CONT", &driver]);
+    assert_eq!(web.read("v/key").unwrap(), "one");
+    cluster(&["start", "apiserver"]);
+    web.sees("v/key", "two");
+    assert_eq!(driver_pid(), Some(driver));
 }

@@ -192,6 +192,32 @@ impl Driver {
         self.watches(0).await;
     }
 
+    /// Arms the fail point: `action` happens at the step with this number, counted from 0 and from now.
+    pub fn arm(&self, action: &str, step: u32) {
+        self.disarm();
+        fs::write(self.root().join("fail-point"), format!("{action} {step}")).unwrap();
+    }
+
+    /// Also lets a held step go on.
+    pub fn disarm(&self) {
+        for name in ["fail-point", "fail-point.hit"] {
+            let _ = fs::remove_file(self.root().join(name));
+        }
+    }
+
+    pub fn was_hit(&self) -> bool {
+        self.root().join("fail-point.hit").exists()
+    }
+
+    pub async fn hit(&self) {
+        eventually("the fail point", || when(self.was_hit(), |hit| *hit)).await;
+    }
+
+    /// How many requests the API server has had for this kind of object.
+    pub fn asked(&self, plural: &str) -> usize {
+        self.api.state().asked.iter().filter(|ask| ask.plural == plural).count()
+    }
+
     pub fn registration_socket(&self) -> PathBuf {
         self.root().join("plugins_registry/projector.csi@registration.sock")
     }
@@ -259,6 +285,7 @@ pub fn connect(socket: PathBuf) -> Channel {
 pub fn tls() -> (String, TlsAcceptor) {
     let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
     let key = rustls::pki_types::PrivateKeyDer::Pkcs8(made.signing_key.serialize_der().into());
+    #[allow(deprecated, reason = "ring is the provider that the driver links")]
     let builder = rustls::ServerConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
     let config = builder
         .with_safe_default_protocol_versions()

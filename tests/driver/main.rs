@@ -2,6 +2,15 @@
 
 mod api;
 mod conformance;
+mod crashes;
+mod fetch_errors;
 mod fixture;
 mod identity;
+mod isolation;
+mod model;
 mod node;
+mod recovery;
+mod separation;
+mod tokens;
+mod updates;
+mod writer;

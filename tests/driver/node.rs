@@ -61,8 +61,7 @@ impl Node {
     }
 
     pub fn label(&self, pod: &Pod, labels: Value) {
-        let object =
-            json!({"metadata": {"uid": pod.uid, "labels": labels}, "spec": {"serviceAccountName": pod.account}});
+        let object = json!({"metadata": {"uid": pod.uid, "labels": labels}, "spec": {"serviceAccountName": pod.account, "containers": [{"name": "app"}]}});
         self.api.state().put("pods", &pod.namespace, &pod.name, object);
     }
 

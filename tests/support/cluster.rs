@@ -118,10 +118,11 @@ pub fn kill_driver() {
     eventually("the driver to die", || when(driver_pid(), |now| now.as_ref() != Some(&pid)));
 }
 
-/// A new pod has no restart back-off, which would grow with every kill.
-pub fn replace_driver_pod() {
-    kubectl(&["-n", "csi-projector", "delete", "pod", "--all"]);
-    wait_for_driver();
+/// Takes the driver's pod off the node, or brings it back. The kubelet does this, once it runs.
+pub fn schedule_driver(wanted: bool) {
+    let patch = json!({"spec": {"template": {"spec": {"nodeSelector": {"nowhere": (!wanted).then_some("true")}}}}});
+    kubectl(&["-n", "csi-projector", "patch", "daemonset/csi-projector", "-p", &patch.to_string()]);
+    eventually("the driver's pod", || when(driver_pid(), |pid| pid.is_some() == wanted));
 }
 
 pub fn wait_for_driver() {
@@ -305,4 +306,16 @@ impl Running {
     pub fn leaves_nothing(&self) {
         eventually("the pod's volumes to go", || when(self.traces(), Vec::is_empty));
     }
+}
+
+/// One of the driver's metrics that has no labels, or `None` while it does not answer.
+pub fn driver_metric(name: &str) -> Option<f64> {
+    let network = format!("--net=/proc/{}/ns/net", driver_pid()?);
+    let page = command(
+        "hack/cluster",
+        &["run", "nsenter", &network, "busybox", "wget", "-qO-", "http://127.0.0.1:9809/metrics"],
+        "",
+    )
+    .ok()?;
+    page.lines().find_map(|line| line.strip_prefix(&format!("csi_projector_{name} "))?.parse().ok())
 }

@@ -1,0 +1,163 @@
+//! Pod churn and edits while the driver, the kubelet and the API server are killed. Run by `hack/soak`.
+
+#[path = "../tests/support/cluster.rs"]
+mod support;
+
+use std::{
+    fs,
+    process::ExitCode,
+    sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+    thread::{scope, sleep},
+    time::{Duration, Instant},
+};
+
+use serde_json::{Value, json};
+use support::*;
+
+const OBJECTS: usize = 3;
+const LASTING_PODS: usize = 6;
+const CHURNERS: usize = 3;
+
+#[derive(Default)]
+struct Counts {
+    edits: AtomicU64,
+    pods: AtomicU64,
+    reads: AtomicU64,
+    versions: AtomicU64,
+    torn: AtomicU64,
+    empty: AtomicU64,
+    backward: AtomicU64,
+}
+
+fn objects(edit: u64) -> Vec<Value> {
+    let data = json!({"first": edit.to_string(), "second": edit.to_string()});
+    (0..OBJECTS)
+        .flat_map(|i| [config_map(&format!("o{i}"), data.clone()), secret(&format!("o{i}"), data.clone())])
+        .collect()
+}
+
+fn reader_pod(name: &str) -> Value {
+    let kind = ["configMap", "secret"][fastrand::usize(..2)];
+    pod(name, &[volume("v", json!({kind: format!("o{}", fastrand::usize(..OBJECTS))}))])
+}
+
+/// Reads as a program in the pod would, until `stop`. Content must not be older than `floor`.
+fn read(pod: &Running, mut floor: u64, counts: &Counts, stop: impl Fn() -> bool) {
+    let version = || fs::read_link(pod.root.join("v/..data")).ok();
+    while !stop() {
+        let (before, first, second) = (version(), pod.read("v/first"), pod.read("v/second"));
+        if before.is_some() && before != version() {
+            continue;
+        }
+        counts.reads.fetch_add(1, Relaxed);
+        let fault = match first.as_deref().map(str::parse::<u64>) {
+            None | Some(Err(_)) => Some(&counts.empty),
+            _ if first != second => Some(&counts.torn),
+            Some(Ok(edit)) if edit < floor => Some(&counts.backward),
+            Some(Ok(edit)) => {
+                counts.versions.fetch_add(u64::from(std::mem::replace(&mut floor, edit) < edit), Relaxed);
+                None
+            }
+        };
+        fault.map(|count| count.fetch_add(1, Relaxed));
+        sleep(Duration::from_millis(5));
+    }
+}
+
+fn churn(space: &Namespace, name: &str, counts: &Counts, end: Instant) {
+    while Instant::now() < end {
+        let floor = counts.edits.load(Relaxed);
+        let pod = reader_pod(name);
+        eventually("the pod to be made", || space.try_apply(std::slice::from_ref(&pod)));
+        // One in five is deleted without waiting for it to start.
+        if fastrand::u8(..5) > 0 {
+            let running = eventually("the pod to run", || {
+                let pod = space.try_kubectl(&["get", "pod", name, "-o", "json"], "")?;
+                Running::of(&serde_json::from_str(&pod).unwrap()).ok_or(pod)
+            });
+            let until = Instant::now() + Duration::from_millis(fastrand::u64(2000..10_000));
+            read(&running, floor, counts, || Instant::now() > until);
+        }
+        let how: &[&str] = if fastrand::bool() { &["--force", "--grace-period=0"] } else { &["--timeout=20s"] };
+        eventually("the pod to go", || {
+            space.try_kubectl(&[&["delete", "pod", name, "--ignore-not-found"], how].concat(), "")
+        });
+        counts.pods.fetch_add(1, Relaxed);
+    }
+}
+
+/// Returns how often each was killed. The driver is spared in the last third, so that a leak has time to show.
+fn kill_at_random(start: Instant, length: Duration) -> [u32; 3] {
+    let mut kills = [0; 3];
+    while start.elapsed() + Duration::from_secs(30) < length {
+        sleep(Duration::from_secs(fastrand::u64(10..30)));
+        let victim = fastrand::usize(usize::from(start.elapsed() > length * 2 / 3)..3);
+        kills[victim] += 1;
+        match ["driver", "kubelet", "apiserver"][victim] {
+            "driver" => kill_driver(),
+            component => {
+                cluster(&["stop", component]);
+                sleep(Duration::from_secs(fastrand::u64(..6)));
+                cluster(&["start", component]);
+            }
+        }
+    }
+    kills
+}
+
+/// Descriptors, async tasks, watches and resident KiB of a driver with no volumes.
+fn at_rest() -> [i64; 4] {
+    // Time for idle threads and draining connections to end.
+    sleep(Duration::from_secs(30));
+    let process = on_node(&format!("/proc/{}", driver_pid().unwrap()));
+    let status = fs::read_to_string(process.join("status")).unwrap();
+    let resident = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.split_whitespace().next()?.parse().ok());
+    let metric = |name| driver_metric(name).unwrap() as i64;
+    [names_in(&process.join("fd")).len() as i64, metric("tasks"), metric("watches"), resident.unwrap()]
+}
+
+fn main() -> ExitCode {
+    let minutes: u64 = std::env::args().nth(1).map_or(20, |text| text.parse().expect("usage: hack/soak [MINUTES]"));
+    let (space, counts, length) = (Namespace::granted("soak"), Counts::default(), Duration::from_mins(minutes));
+    let before = at_rest();
+    space.apply(&objects(0));
+    let lasting: Vec<_> = (0..LASTING_PODS).map(|i| space.start(&[reader_pod(&format!("lasting-{i}"))])).collect();
+
+    let (start, done) = (Instant::now(), AtomicBool::new(false));
+    let (space, counts, done) = (&space, &counts, &done);
+    let kills = scope(|scope| {
+        for pod in &lasting {
+            scope.spawn(move || read(pod, 0, counts, || done.load(Relaxed) || start.elapsed() > length * 2));
+        }
+        let churners: Vec<_> = (0..CHURNERS)
+            .map(|i| scope.spawn(move || churn(space, &format!("churn-{i}"), counts, start + length)))
+            .collect();
+        let killer = scope.spawn(move || kill_at_random(start, length));
+        while start.elapsed() < length {
+            eventually("an edit", || space.try_apply(&objects(counts.edits.load(Relaxed) + 1)));
+            counts.edits.fetch_add(1, Relaxed);
+            sleep(Duration::from_millis(fastrand::u64(..1000)));
+        }
+        churners.into_iter().for_each(|churner| churner.join().unwrap());
+        lasting.iter().for_each(|pod| pod.sees("v/first", &counts.edits.load(Relaxed).to_string()));
+        done.store(true, Relaxed);
+        killer.join().unwrap()
+    });
+
+    space.kubectl(&["delete", "pods", "--all", "--timeout=3m"]);
+    let (after, leaked) = (at_rest(), traces());
+    let [edits, pods, reads, versions, torn, empty, backward] =
+        [&counts.edits, &counts.pods, &counts.reads, &counts.versions, &counts.torn, &counts.empty, &counts.backward]
+            .map(|count| count.load(Relaxed));
+    println!("{minutes} minutes: {pods} pods made and deleted, {edits} edits of {} objects each", 2 * OBJECTS);
+    println!("kills: driver {}, kubelet {}, API server {}", kills[0], kills[1], kills[2]);
+    println!("{reads} reads saw {versions} new versions: {torn} torn, {empty} empty, {backward} backward");
+    println!("the last edit reached all {LASTING_PODS} lasting pods");
+    println!("mounts, records, tokens and directories left: {} {leaked:?}", leaked.len());
+    for (i, what) in ["descriptors", "tasks", "watches", "resident KiB"].iter().enumerate() {
+        println!("{what}: {} before, {} after", before[i], after[i]);
+    }
+    // The allocator keeps some of what it has freed.
+    let grew = (0..4).any(|i| after[i] - before[i] > [0, 0, 0, 4096][i]);
+    ExitCode::from(u8::from(torn + empty + backward > 0 || versions == 0 || !leaked.is_empty() || grew))
+}

@@ -1,0 +1,111 @@
+//! The Prometheus metrics. No label's value comes from a user, so their number is fixed.
+
+use std::sync::LazyLock;
+
+use prometheus_client::{
+    encoding::text,
+    metrics::{
+        counter::Counter,
+        family::Family,
+        gauge::Gauge,
+        histogram::{Histogram, exponential_buckets},
+    },
+    registry::{Metric, Registry},
+};
+
+pub static METRICS: LazyLock<Metrics> = LazyLock::new(Metrics::new);
+
+type Counters<const N: usize> = Family<[(&'static str, String); N], Counter>;
+
+pub struct Metrics {
+    registry: Registry,
+    publishes: Counters<1>,
+    api_requests: Counters<2>,
+    pub publish_duration: Histogram,
+    pub update_delay: Histogram,
+    pub volumes: Gauge,
+    pub stale_volumes: Gauge,
+    pub watches: Gauge,
+    pub tmpfs_bytes: Gauge,
+    pub budget_used_bytes: Gauge,
+    pub budget_bytes: Gauge,
+    tasks: Gauge,
+}
+
+impl Metrics {
+    fn new() -> Self {
+        fn add<M: Metric + Clone>(registry: &mut Registry, name: &str, help: &str, metric: M) -> M {
+            registry.register(name, help, metric.clone());
+            metric
+        }
+        let mut registry = Registry::with_prefix("csi_projector");
+        let r = &mut registry;
+        let seconds = || Histogram::new(exponential_buckets(0.000_125, 2.0, 19));
+        Self {
+            publishes: add(
+                r,
+                "publishes",
+                "Publish calls: Published, Repeated, or the gRPC code of the failure",
+                Family::default(),
+            ),
+            api_requests: add(r, "api_requests", "Requests to the API server; code 0 is no answer", Family::default()),
+            publish_duration: add(r, "publish_duration_seconds", "Length of first publishes that succeeded", seconds()),
+            update_delay: add(
+                r,
+                "update_delay_seconds",
+                "From hearing of a change until its files are in place",
+                seconds(),
+            ),
+            volumes: add(r, "volumes", "Mounted volumes", Gauge::default()),
+            stale_volumes: add(r, "stale_volumes", "Volumes that cannot be kept current", Gauge::default()),
+            watches: add(r, "watches", "Watches open on the API server", Gauge::default()),
+            tmpfs_bytes: add(r, "tmpfs_bytes", "Pages that the volumes' files take", Gauge::default()),
+            budget_used_bytes: add(
+                r,
+                "budget_used_bytes",
+                "The part of the node's budget that is taken",
+                Gauge::default(),
+            ),
+            budget_bytes: add(r, "budget_bytes", "The node's budget", Gauge::default()),
+            tasks: add(r, "tasks", "Async tasks alive in the driver", Gauge::default()),
+            registry,
+        }
+    }
+
+    pub fn count_publish(&self, outcome: String) {
+        self.publishes.get_or_create(&[("outcome", outcome)]).inc();
+    }
+
+    pub fn count_api_request(&self, verb: &str, code: u16) {
+        self.api_requests.get_or_create(&[("verb", verb.to_owned()), ("code", code.to_string())]).inc();
+    }
+
+    pub fn encode(&self) -> String {
+        self.tasks.set(signed(tokio::runtime::Handle::current().metrics().num_alive_tasks() as u64));
+        let mut page = String::new();
+        // Writing to a String cannot fail.
+        let _ = text::encode(&mut page, &self.registry);
+        page
+    }
+}
+
+pub fn signed(amount: u64) -> i64 {
+    amount.try_into().unwrap_or(i64::MAX)
+}
+
+/// One owner's part of a gauge, taken off again on drop.
+#[must_use]
+pub struct Part(&'static Gauge, i64);
+
+impl Part {
+    pub fn of(gauge: &'static Gauge, amount: u64) -> Self {
+        gauge.inc_by(signed(amount));
+        Self(gauge, signed(amount))
+    }
+}
+
+impl Drop for Part {
+    fn drop(&mut self) {
+        self.0.dec_by(self.1);
+    }
+}

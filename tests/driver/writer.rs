@@ -1,0 +1,70 @@
+//! Any sequence of trees, written one over the other, leaves exactly the last.
+
+use std::{collections::BTreeMap, fs, os::unix::fs::MetadataExt, path::Path};
+
+use csi_projector::{
+    fs::{Dir, atomic, prepare_root},
+    projection::{File, Files},
+};
+use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
+
+use crate::node::children;
+
+type Listing = BTreeMap<String, (Vec<u8>, u32, u32, u32)>;
+
+/// Few names, so that a file often turns into a directory and back.
+fn any_files() -> impl Strategy<Value = Files> {
+    vec(("(a|b|\\.c| é)(/(a|b|\\.\\.d)){0,2}", vec(any::<u8>(), 0..4), 0..=0o777_u32, 0..2_u32, 0..2_u32), 0..6)
+        .prop_map(|entries| {
+            let mut files = Files::default();
+            for (path, data, mode, uid, gid) in entries {
+                let _ = files.insert(path.parse().unwrap(), File { data: data.into(), mode, uid, gid, secret: false });
+            }
+            files
+        })
+}
+
+fn list(dir: &Path, prefix: &str, listing: &mut Listing) {
+    for path in children(dir) {
+        let (name, metadata) =
+            (format!("{prefix}{}", path.file_name().unwrap().display()), fs::metadata(&path).unwrap());
+        if name.starts_with("..") || name == "nested" {
+        } else if metadata.is_dir() {
+            assert!(!children(&path).is_empty() && metadata.mode() & 0o7777 == 0o755, "{name}");
+            list(&path, &format!("{name}/"), listing);
+        } else {
+            listing.insert(name, (fs::read(path).unwrap(), metadata.mode() & 0o7777, metadata.uid(), metadata.gid()));
+        }
+    }
+}
+
+fn assert_holds(dir: &Path, files: &Files) {
+    let mut listing = Listing::new();
+    list(dir, "", &mut listing);
+    let entry = |(path, file): (&csi_projector::projection::FilePath, &File)| {
+        (path.as_str().into(), (file.data.to_vec(), file.mode, file.uid, file.gid))
+    };
+    assert_eq!(listing, files.iter().map(entry).collect());
+    assert!(dir.join("nested/point").is_dir());
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 200, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    #[ignore = "needs root"]
+    fn the_volume_holds_the_last_tree_and_nothing_else(versions in vec(any_files(), 1..6)) {
+        let dir = tempfile::tempdir_in("/dev/shm").unwrap();
+        let root = Dir::open(dir.path()).unwrap();
+        prepare_root(&root, None, &["nested/point".parse().unwrap()].into()).unwrap();
+        let mut before = None;
+        for files in &versions {
+            prop_assert_eq!(atomic::holds(&root, files).unwrap(), before == Some(files));
+            atomic::write(&root, files).unwrap();
+            assert_holds(dir.path(), files);
+            prop_assert!(atomic::holds(&root, files).unwrap());
+            prop_assert_eq!(children(dir.path()).iter().filter(|path| path.file_name().unwrap().as_encoded_bytes().starts_with(b"..")).count(), 2);
+            before = Some(files);
+        }
+    }
+}
