@@ -73,6 +73,8 @@ pub struct State {
     pub lagging: bool,
     /// How long a list's answer takes to arrive, after it was read.
     pub list_delay: Duration,
+    /// How long each event of a watch takes to arrive.
+    pub event_delay: Duration,
     pub down: bool,
     pub asked: Vec<Ask>,
     pub events: Vec<Value>,
@@ -317,6 +319,8 @@ impl Api {
                         .find_map(|version| Some(Some((version, state.event(&ask, version)?)))),
                 });
                 let (at, event) = tokio::time::timeout_at(deadline, next).await.ok()??;
+                let delay = api.state.lock().event_delay;
+                tokio::time::sleep(delay).await;
                 Some((Ok(Frame::data(format!("{event}\n").into())), (api, ask, at, counted)))
             });
         StreamBody::new(events).boxed_unsync()

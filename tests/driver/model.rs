@@ -182,7 +182,8 @@ impl World {
             (15, _) => api.state().silence_connections(),
             (16, _) => api.state().down = self.rng.u8(..3) == 0,
             (17..19, _) => api.state().lagging = self.rng.bool(),
-            (19..21, _) => api.state().list_delay = Duration::from_millis(self.rng.u64(..3) * 40),
+            (19, _) => api.state().list_delay = Duration::from_millis(self.rng.u64(..3) * 40),
+            (20 | 28, _) => api.state().event_delay = Duration::from_millis(self.rng.u64(..3) * 100),
             (21, _) => self.settle(driver).await,
             (22..28, Some(i)) => self.edit(self.volumes[i].object),
             _ => self.edit(object),
@@ -219,7 +220,8 @@ impl World {
     async fn settle(&mut self, driver: &Volumes) {
         {
             let mut state = self.node.api.state();
-            (state.down, state.lagging, state.list_delay) = (false, false, Duration::ZERO);
+            (state.down, state.lagging) = (false, false);
+            (state.list_delay, state.event_delay) = (Duration::ZERO, Duration::ZERO);
         }
         for _ in 0..2 {
             sleep(Duration::from_secs(35)).await;

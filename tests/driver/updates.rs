@@ -80,8 +80,8 @@ async fn an_update_during_a_write_is_not_lost() {
 async fn an_update_while_the_watch_is_broken_is_not_lost() {
     let driver = Driver::new().await;
     let pod = driver.usual_pod().await;
-    let breaks: [(&str, fn(&mut State)); 4] = [
-        ("ended", State::end_watches),
+    let breaks = [
+        ("ended", State::end_watches as fn(&mut State)),
         ("gone", State::compact),
         ("cut", State::cut_connections),
         ("silent", State::silence_connections),
@@ -111,11 +111,9 @@ async fn a_lagging_watch_does_not_undo_a_newer_read() {
 
     let updates =
         || driver.log().lines().filter(|line| line.contains("name=\"w\"") && line.ends_with("updated")).count();
+    // One at a time, so that the old events cannot hide in a burst.
+    driver.api.state().event_delay = Duration::from_millis(10);
     driver.api.state().lagging = false;
-    // Time for the old events to do harm, in round trips through the same connection.
-    for volume in ["a", "b", "c"] {
-        driver.publish(&pod, volume, app()).await.unwrap();
-    }
     driver.config_map("shop", "app", json!({"key": "last"}));
     pod.sees("w/key", "last").await;
     assert_eq!(eventually("the log", || when(updates(), |count| *count > 0)).await, 1);
