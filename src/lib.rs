@@ -10,6 +10,7 @@ pub mod cli;
 pub mod csi;
 pub mod fs;
 pub mod input;
+pub mod manifest;
 mod metrics;
 pub mod projection;
 pub mod volume;

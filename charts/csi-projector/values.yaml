@@ -16,6 +16,10 @@ trusted:
   configMaps: []
   secrets: []
 
+# Audiences for serviceAccountToken sources, as {audience, expirationSeconds}. The kubelet mints
+# each for every pod that uses the driver. The API server's own, "", is always there.
+tokenRequests: []
+
 publishWait: 20s
 watchTimeout: 5m
 

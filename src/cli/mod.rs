@@ -1,6 +1,10 @@
 //! The commands and their flags.
 
+mod check;
+mod convert;
+mod input_file;
 mod logging;
+mod render;
 mod serve;
 
 use std::process::ExitCode;
@@ -11,14 +15,27 @@ use clap::Parser;
 #[command(version, about)]
 enum Command {
     /// Run the driver on a node
-    Serve(serve::Args),
+    Serve(Box<serve::Args>),
+    /// Rewrite a manifest's built-in volumes for this driver, and add the grants that they need
+    Convert(convert::Args),
+    /// Find faults in this driver's volumes, offline
+    Check(check::Args),
+    /// Show the files that each of this driver's volumes would hold
+    Render(render::Args),
 }
 
 pub fn main() -> ExitCode {
     let outcome = match Command::parse() {
-        Command::Serve(args) => serve::run(args),
+        Command::Serve(args) => serve::run(*args),
+        Command::Convert(args) => convert::run(&args),
+        Command::Check(args) => check::run(&args),
+        Command::Render(args) => render::run(&args),
     };
     outcome.unwrap_or_else(|error| {
+        // A reader such as `head` has seen enough.
+        if error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe) {
+            return ExitCode::FAILURE;
+        }
         eprintln!("csi-projector: {error:#}");
         ExitCode::FAILURE
     })

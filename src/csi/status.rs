@@ -18,7 +18,7 @@ impl From<Error> for Status {
         let code = match &error {
             Error::Objection(Objection::Capability(_))
             | Error::Elsewhere(_)
-            | Error::Identity(IdentityError::NoToken) => Code::FailedPrecondition,
+            | Error::Identity(IdentityError::NoToken | IdentityError::Lifetime { .. }) => Code::FailedPrecondition,
             Error::Spec(_) | Error::Objection(_) | Error::Render(RenderError::Invalid(_)) => Code::InvalidArgument,
             Error::Incompatible => Code::AlreadyExists,
             Error::NoSuchPod(_) | Error::Render(RenderError::Missing(_)) => Code::NotFound,

@@ -24,6 +24,8 @@ pub(super) struct Subscriber {
 pub(super) struct Feed<T> {
     /// `None` until the first list.
     version: Option<u64>,
+    /// The API that served the last list, and so serves the watch.
+    pub api: &'static str,
     items: BTreeMap<String, Arc<T>>,
     /// The weight of each item that there was no room for.
     withheld: BTreeMap<String, u64>,
@@ -35,6 +37,7 @@ pub(super) struct Feed<T> {
 
 /// The items of a complete list, each with its weight, which outlives withholding.
 pub(super) struct Listing<T> {
+    pub api: &'static str,
     pub version: u64,
     pub items: Vec<(Arc<T>, u64)>,
 }
@@ -47,7 +50,7 @@ impl<T: Watched> Feed<T> {
     pub fn new(mut charge: Charge, most: Size) -> Self {
         charge.force(OVERHEAD);
         let (items, withheld) = (BTreeMap::new(), BTreeMap::new());
-        Self { version: None, items, withheld, fault: None, charge, most, subscribers: HashMap::new() }
+        Self { version: None, api: "", items, withheld, fault: None, charge, most, subscribers: HashMap::new() }
     }
 
     pub fn version(&self) -> Option<u64> {
@@ -76,6 +79,7 @@ impl<T: Watched> Feed<T> {
         if self.version != asked_at && self.version >= Some(listing.version) {
             return;
         }
+        self.api = listing.api;
         if self.version.replace(listing.version).is_none() {
             self.wake(None);
         }

@@ -2,11 +2,11 @@
 
 use std::fmt;
 
-use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
-use serde::Deserialize;
-
-use super::{Token, Tokens};
-use crate::projection::{Kind, Pod, Query};
+use super::{
+    Token, Tokens,
+    token::{Binding, Claims, Reference},
+};
+use crate::projection::{Kind, Needs, Pod, Query};
 
 /// A service account. One that was deleted and made again has a new uid, and is somebody else.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -27,26 +27,11 @@ pub enum IdentityError {
         "the service-account token is not one that was issued to this pod; check that the CSIDriver object is the chart's"
     )]
     Foreign,
-}
-
-#[derive(Deserialize)]
-struct Claims {
-    exp: i64,
-    #[serde(rename = "kubernetes.io")]
-    bound_to: Binding,
-}
-
-#[derive(Deserialize)]
-struct Binding {
-    namespace: String,
-    serviceaccount: Reference,
-    pod: Reference,
-}
-
-#[derive(Deserialize)]
-struct Reference {
-    name: String,
-    uid: String,
+    #[error(
+        "tokens for the audience {audience:?} last {given} s, not {wanted} s. Leave out expirationSeconds, or set \
+         {{audience: {audience:?}, expirationSeconds: {wanted}}} in the chart value tokenRequests"
+    )]
+    Lifetime { audience: String, wanted: u64, given: u64 },
 }
 
 /// A token whose claims fit its pod. The API server checks the signature when the token is used.
@@ -58,14 +43,23 @@ pub(super) struct Verified<'a> {
 
 pub(super) fn verify<'a>(pod: &Pod, tokens: &'a Tokens) -> Result<Verified<'a>, IdentityError> {
     let token = tokens.for_api().ok_or(IdentityError::NoToken)?;
-    let payload = token.expose().split('.').nth(1).and_then(|payload| URL_SAFE_NO_PAD.decode(payload).ok());
-    let claims = payload.and_then(|payload| serde_json::from_slice(&payload).ok());
-    let Claims { exp, bound_to: Binding { namespace, serviceaccount: Reference { name, uid }, pod: bearer } } =
-        claims.ok_or(IdentityError::Foreign)?;
+    let Claims { exp, bound_to, .. } = token.claims().ok_or(IdentityError::Foreign)?;
+    let Binding { namespace, serviceaccount: Reference { name, uid }, pod: bearer, .. } = bound_to;
     if bearer.uid != pod.metadata.uid || namespace != pod.metadata.namespace || name != pod.spec.service_account_name {
         return Err(IdentityError::Foreign);
     }
     Ok(Verified { identity: Identity { namespace, name, uid }, token, expiry: exp })
+}
+
+/// For a first publish only: if the chart changes later, a token of another lifetime beats one that expires.
+pub fn check_lifetimes(needs: &Needs, tokens: &Tokens) -> Result<(), IdentityError> {
+    for (audience, wanted) in &needs.tokens {
+        let given = tokens.get(audience).and_then(Token::claims).map(|claims| claims.lifetime());
+        if let Some((wanted, given)) = wanted.zip(given).filter(|(wanted, given)| wanted != given) {
+            return Err(IdentityError::Lifetime { audience: audience.clone(), wanted, given });
+        }
+    }
+    Ok(())
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

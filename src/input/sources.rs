@@ -101,6 +101,7 @@ impl Cluster {
         Ok(Sources {
             objects: needs.objects.into_iter().map(subscribe).collect(),
             node: needs.node.then(|| self.follow_as_driver(&self.nodes, node, subscriber())),
+            audiences: needs.tokens.into_iter().map(|(audience, _)| audience).collect(),
             identity,
             credential,
         })
@@ -112,6 +113,7 @@ pub struct Sources {
     credential: Arc<Credential>,
     objects: Vec<Subscription<Object>>,
     node: Option<Subscription<Node>>,
+    audiences: Vec<String>,
 }
 
 impl Sources {
@@ -159,14 +161,15 @@ impl Sources {
     }
 
     /// `None` until everything has been read once.
-    pub fn inputs(&self, pod: Arc<Pod>) -> Option<Inputs> {
+    pub fn inputs(&self, pod: Arc<Pod>, tokens: &Tokens) -> Option<Inputs> {
         let objects =
             self.objects.iter().map(|object| Some((object.query().clone(), object.items()?))).collect::<Option<_>>()?;
         let node = match &self.node {
             Some(node) => node.items()?.pop(),
             None => None,
         };
-        Some(Inputs { pod, node, objects })
+        let token = |audience: &String| Some((audience.clone(), tokens.get(audience)?.expose().to_owned().into()));
+        Some(Inputs { pod, node, objects, tokens: self.audiences.iter().filter_map(token).collect() })
     }
 
     /// Why the inputs may be out of date.

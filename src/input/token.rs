@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
+use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use parking_lot::Mutex;
 use serde::Deserialize;
 
@@ -13,8 +14,42 @@ impl Token {
         Self(text.trim().into())
     }
 
+    pub(super) fn claims(&self) -> Option<Claims> {
+        serde_json::from_slice(&URL_SAFE_NO_PAD.decode(self.0.split('.').nth(1)?).ok()?).ok()
+    }
+
     pub fn expose(&self) -> &str {
         &self.0
+    }
+}
+
+/// What a token says of itself. Only the API server checks its signature.
+#[derive(Deserialize)]
+pub(super) struct Claims {
+    iat: i64,
+    pub exp: i64,
+    #[serde(rename = "kubernetes.io")]
+    pub bound_to: Binding,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Binding {
+    pub namespace: String,
+    pub serviceaccount: Reference,
+    pub pod: Reference,
+    /// The end that was asked for, where the API server gave the token a longer life.
+    warnafter: Option<i64>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Reference {
+    pub name: String,
+    pub uid: String,
+}
+
+impl Claims {
+    pub fn lifetime(&self) -> u64 {
+        self.bound_to.warnafter.unwrap_or(self.exp).abs_diff(self.iat)
     }
 }
 
@@ -50,7 +85,11 @@ impl Tokens {
 
     /// The empty audience stands for the API server.
     pub fn for_api(&self) -> Option<&Token> {
-        self.0.get("")
+        self.get("")
+    }
+
+    pub(super) fn get(&self, audience: &str) -> Option<&Token> {
+        self.0.get(audience)
     }
 }
 

@@ -24,7 +24,7 @@ use crate::{
     budget::Account,
     fs::blocking,
     metrics::{METRICS, Part},
-    projection::{Query, Size},
+    projection::{Kind, Query, Size},
 };
 
 /// A break that heals within this time is not worth telling anybody.
@@ -108,7 +108,7 @@ impl<T: Watched> Watch<T> {
                 Err(fault) => fault,
             };
             tracing::debug!(error = %self.error(fault.clone()), "watch interrupted");
-            must_list |= fault == Fault::Expired;
+            must_list |= matches!(fault, Fault::Expired | Fault::NotFound);
             let refused =
                 matches!(fault, Fault::Forbidden | Fault::Unauthenticated | Fault::NotFound | Fault::Rejected(_));
             let retry_after = fault.retry_after();
@@ -182,14 +182,29 @@ impl<T: Watched> Watch<T> {
             .requests
             .acquire_many(if self.query.name().is_some() { 1 } else { Account::REQUESTS / 3 })
             .await;
-        let (kind, most, asked_at) = (self.query.kind, self.common.most, self.feed.lock().version());
-        let (mut listing, mut held, mut next_page) = (Listing { version: 0, items: Vec::new() }, 0, String::new());
+        let (kind, asked_at) = (self.query.kind, self.feed.lock().version());
+        let mut listing = Err(Fault::NotFound);
+        for api in watched::apis(kind) {
+            if matches!(listing, Err(Fault::NotFound)) {
+                listing = self.pages(api, token).await;
+            }
+        }
+        let listing = match listing {
+            // An absent name is an empty list. Where it is a 404, there is no version to watch from.
+            Err(Fault::NotFound) if kind != Kind::TrustBundle && self.query.name().is_some() && asked_at <= Some(0) => {
+                Listing { api: "", version: 0, items: Vec::new() }
+            }
+            listing => listing?,
+        };
+        self.feed.lock().replace(listing, asked_at);
+        Ok(())
+    }
+
+    async fn pages(&self, api: &'static str, token: &Token) -> Result<Listing<T>, Fault> {
+        let (kind, most) = (self.query.kind, self.common.most);
+        let (mut listing, mut held, mut next_page) = (Listing { api, version: 0, items: Vec::new() }, 0, String::new());
         loop {
-            let body = match self.common.api.list(&watched::list_url(&self.query, &next_page), token).await {
-                // An absent name is an empty list. Where it is a 404, there is no version to watch from.
-                Err(Fault::NotFound) if self.query.name().is_some() && asked_at <= Some(0) => break,
-                body => body?,
-            };
+            let body = self.common.api.list(&watched::list_url(api, &self.query, &next_page), token).await?;
             let page = parse(body, move |json| watched::decode_page::<T>(kind, json)).await?;
             for item in page.items {
                 let weight = item.weight();
@@ -202,11 +217,9 @@ impl<T: Watched> Watch<T> {
             }
             (listing.version, next_page) = (page.version, page.next_page);
             if next_page.is_empty() {
-                break;
+                return Ok(listing);
             }
         }
-        self.feed.lock().replace(listing, asked_at);
-        Ok(())
     }
 
     async fn watch(&self, token: &Token, version: u64, opened: &mut Option<Instant>) -> Result<End, Fault> {
@@ -214,7 +227,8 @@ impl<T: Watched> Watch<T> {
         let life = Duration::from_secs(self.common.timeout.mul_f64(1.0 - fastrand::f64() / 2.0).as_secs().max(1));
         let turn = self.account.requests.acquire().await;
         let ends = Instant::now() + life;
-        let mut body = self.common.api.watch(&watched::watch_url(&self.query, version, life), token).await?;
+        let url = watched::watch_url(self.feed.lock().api, &self.query, version, life);
+        let mut body = self.common.api.watch(&url, token).await?;
         drop(turn);
         let _counted = Part::of(&METRICS.watches, 1);
         *opened = Some(Instant::now());

@@ -90,19 +90,30 @@ impl Watched for Object {
 const OBJECTS_IN_A_PAGE: &str = "16";
 const PODS_IN_A_PAGE: &str = "500";
 
+/// The APIs that may serve a kind, newest first.
+pub(super) fn apis(kind: Kind) -> &'static [&'static str] {
+    match kind {
+        Kind::TrustBundle => {
+            &["/apis/certificates.k8s.io/v1", "/apis/certificates.k8s.io/v1beta1", "/apis/certificates.k8s.io/v1alpha1"]
+        }
+        _ => &["/api/v1"],
+    }
+}
+
 /// With no version given, the server answers with the latest state, never from a cache that lags.
-pub(super) fn list_url(query: &Query, next_page: &str) -> String {
+pub(super) fn list_url(api: &str, query: &Query, next_page: &str) -> String {
     let limit = match query.select {
         Select::Name(_) => "",
         _ if query.kind == Kind::Pod => PODS_IN_A_PAGE,
         _ => OBJECTS_IN_A_PAGE,
     };
-    url(query, &[("limit", limit), ("continue", next_page)])
+    url(api, query, &[("limit", limit), ("continue", next_page)])
 }
 
-pub(super) fn watch_url(query: &Query, version: u64, timeout: Duration) -> String {
+pub(super) fn watch_url(api: &str, query: &Query, version: u64, timeout: Duration) -> String {
     let (version, timeout) = (version.to_string(), timeout.as_secs().to_string());
     url(
+        api,
         query,
         &[
             ("watch", "true"),
@@ -113,17 +124,19 @@ pub(super) fn watch_url(query: &Query, version: u64, timeout: Duration) -> Strin
     )
 }
 
-fn url(query: &Query, parameters: &[(&str, &str)]) -> String {
-    let fields = match &query.select {
-        Select::Name(name) => format!("metadata.name={name}"),
-        Select::OnNode(node) => format!("spec.nodeName={node}"),
+fn url(api: &str, query: &Query, parameters: &[(&str, &str)]) -> String {
+    let (fields, labels) = match &query.select {
+        Select::Name(name) => (format!("metadata.name={name}"), String::new()),
+        Select::OnNode(node) => (format!("spec.nodeName={node}"), String::new()),
+        Select::Signer(signer, labels) => (format!("spec.signerName={signer}"), labels.to_string()),
     };
-    let parameters = [("fieldSelector", fields.as_str())].into_iter().chain(parameters.iter().copied());
+    let parameters =
+        [("fieldSelector", fields.as_str()), ("labelSelector", &labels)].into_iter().chain(parameters.iter().copied());
     let parameters = form_urlencoded::Serializer::new(String::new())
         .extend_pairs(parameters.filter(|(_, value)| !value.is_empty()))
         .finish();
     let scope = query.namespace.as_ref().map(|namespace| format!("/namespaces/{namespace}")).unwrap_or_default();
-    format!("/api/v1{scope}/{}?{parameters}", query.kind.plural())
+    format!("{api}{scope}/{}?{parameters}", query.kind.plural())
 }
 
 #[derive(Deserialize)]

@@ -15,6 +15,10 @@ pub struct SpecError {
 }
 
 impl SpecError {
+    pub fn attribute(&self) -> &str {
+        self.at.split(['.', '[']).next().unwrap_or_default()
+    }
+
     pub(super) fn new(at: &str, message: impl fmt::Display) -> Self {
         Self { at: at.to_owned(), line: None, message: message.to_string() }
     }
@@ -39,7 +43,7 @@ pub(super) fn quote(text: &str) -> String {
 }
 
 /// Says that `name` is unknown, and which of `known` it is closest to.
-pub(super) fn unknown(what: &str, name: &str, known: &[&str]) -> String {
+pub fn unknown(what: &str, name: &str, known: &[&str]) -> String {
     let typed: String = name.chars().take(64).flat_map(char::to_lowercase).collect();
     // One measure forgives a slipped letter, and the other a word too many.
     let likeness = |known: &str| {

@@ -5,6 +5,8 @@ use std::{
     sync::Arc,
 };
 
+use bytes::Bytes;
+
 use super::{Node, Object, Pod, Query, RenderError};
 
 /// The pod itself is always given.
@@ -12,6 +14,10 @@ use super::{Node, Object, Pod, Query, RenderError};
 pub struct Needs {
     pub objects: BTreeSet<Query>,
     pub node: bool,
+    /// Audiences, each with the lifetime in seconds if one was asked for.
+    pub tokens: BTreeSet<(String, Option<u64>)>,
+    /// The pod's containers that the spec names.
+    pub containers: BTreeSet<String>,
 }
 
 #[derive(Default)]
@@ -20,6 +26,8 @@ pub struct Inputs {
     pub node: Option<Arc<Node>>,
     /// An empty list means that nothing matches. A query that was not read has no entry.
     pub objects: BTreeMap<Query, Vec<Arc<Object>>>,
+    /// By audience.
+    pub tokens: BTreeMap<String, Bytes>,
 }
 
 impl Inputs {
@@ -29,6 +37,8 @@ impl Inputs {
     }
 
     pub(super) fn node(&self) -> Result<&Node, RenderError> {
-        self.node.as_deref().ok_or_else(|| RenderError::Missing("the pod's Node object was not found".into()))
+        self.node.as_deref().ok_or_else(|| {
+            RenderError::Missing("the pod's Node was not found. For render, pass a Node or --node".into())
+        })
     }
 }

@@ -3,11 +3,11 @@
 use super::field::{Field, SpecError, quote};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) struct Mode(pub u32);
+pub struct Mode(pub u32);
 
 impl Mode {
     /// A `mode` field: octal with a leading `0` or `0o`, and otherwise decimal.
-    pub fn from_field(field: &Field) -> Result<Self, SpecError> {
+    pub(super) fn from_field(field: &Field) -> Result<Self, SpecError> {
         let text = field.text()?.trim();
         let mode = Self::read(text).map_err(|error| field.error(error))?;
         // These spell a usual mode in octal, and a senseless one in decimal.
@@ -18,7 +18,7 @@ impl Mode {
     }
 
     /// The `defaultMode` attribute, where a bare number could mean either base.
-    pub fn from_attribute(text: &str) -> Result<Self, String> {
+    pub(super) fn from_attribute(text: &str) -> Result<Self, String> {
         let text = text.trim();
         match text.parse::<u32>() {
             Ok(number) if !text.starts_with('0') => {
@@ -35,7 +35,7 @@ impl Mode {
         }
     }
 
-    fn read(text: &str) -> Result<Self, String> {
+    pub fn read(text: &str) -> Result<Self, String> {
         let (digits, radix) = match text.split_at_checked(2) {
             Some(("0o" | "0O", digits)) => (digits, 8),
             Some(("0x" | "0X", digits)) => (digits, 16),

@@ -6,12 +6,13 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use bytes::Bytes;
 use serde::Deserialize;
 
-use super::Metadata;
+use super::{Metadata, Selector};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Kind {
     ConfigMap,
     Secret,
+    TrustBundle,
     Pod,
     Node,
 }
@@ -22,6 +23,7 @@ impl Kind {
         match self {
             Self::ConfigMap => "configmaps",
             Self::Secret => "secrets",
+            Self::TrustBundle => "clustertrustbundles",
             Self::Pod => "pods",
             Self::Node => "nodes",
         }
@@ -33,6 +35,7 @@ impl fmt::Display for Kind {
         f.write_str(match self {
             Self::ConfigMap => "configMap",
             Self::Secret => "secret",
+            Self::TrustBundle => "clusterTrustBundle",
             Self::Pod => "pod",
             Self::Node => "node",
         })
@@ -52,9 +55,24 @@ pub struct Query {
 pub enum Select {
     Name(String),
     OnNode(String),
+    Signer(String, Selector),
 }
 
 impl Query {
+    /// What the API server would decide, for an object of the right kind.
+    pub fn matches(&self, object: &Object) -> bool {
+        let Object { metadata, data, .. } = object;
+        self.namespace.as_ref().is_none_or(|namespace| *namespace == metadata.namespace)
+            && match &self.select {
+                Select::Name(name) => *name == metadata.name,
+                Select::Signer(signer, labels) => {
+                    matches!(data, Data::Held(data) if data.get("signerName").is_some_and(|name| name == signer))
+                        && labels.matches(&metadata.labels)
+                }
+                Select::OnNode(_) => false,
+            }
+    }
+
     pub fn name(&self) -> Option<&str> {
         match &self.select {
             Select::Name(name) => Some(name),
@@ -67,6 +85,9 @@ impl fmt::Display for Query {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match &self.select {
             Select::Name(name) => write!(f, "{} {name:?}", self.kind)?,
+            Select::Signer(signer, labels) => {
+                write!(f, "{}s of signer {signer:?} with labels {{{labels}}}", self.kind)?
+            }
             Select::OnNode(node) => write!(f, "{}s on node {node:?}", self.kind)?,
         }
         match &self.namespace {
@@ -76,7 +97,7 @@ impl fmt::Display for Query {
     }
 }
 
-/// A ConfigMap or Secret. Not `Debug`: the data may be secret.
+/// A ConfigMap, a Secret, or a ClusterTrustBundle with its `spec` for data. Not `Debug`: the data may be secret.
 #[derive(Clone, PartialEq)]
 pub struct Object {
     pub metadata: Metadata,
@@ -99,15 +120,20 @@ struct Wire {
     data: Option<BTreeMap<String, Option<String>>>,
     binary_data: Option<BTreeMap<String, Option<String>>>,
     string_data: Option<BTreeMap<String, Option<String>>>,
+    spec: Option<BTreeMap<String, Option<String>>>,
 }
 
 impl Object {
     /// `None` if the JSON is not such an object. The parser's own message could quote a value.
     pub fn from_json(kind: Kind, json: &str) -> Option<Self> {
-        let Wire { mut metadata, immutable, data, binary_data, string_data } = serde_json::from_str(json).ok()?;
+        let Wire { mut metadata, immutable, data, binary_data, string_data, spec } = serde_json::from_str(json).ok()?;
         // kubectl keeps a second copy of all the data here.
         metadata.annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
-        let (encoded, text) = if kind == Kind::Secret { (data, string_data) } else { (binary_data, data) };
+        let (encoded, text) = match kind {
+            Kind::Secret => (data, string_data),
+            Kind::TrustBundle => (None, spec),
+            _ => (binary_data, data),
+        };
         let mut data = BTreeMap::new();
         for (key, value) in encoded.into_iter().flatten() {
             let value = STANDARD.decode(value.unwrap_or_default().replace(['\n', '\r'], "")).ok()?;

@@ -48,6 +48,21 @@ pub struct NodeStatus {
 pub struct Pod {
     pub metadata: Metadata,
     pub spec: PodSpec,
+    status: PodStatus,
+}
+
+#[derive(Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct PodStatus {
+    container_statuses: Vec<ContainerStatus>,
+    init_container_statuses: Vec<ContainerStatus>,
+}
+
+#[derive(Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ContainerStatus {
+    name: String,
+    resources: Option<Resources>,
 }
 
 #[derive(Debug, Default, PartialEq, Deserialize)]
@@ -64,6 +79,7 @@ pub struct PodSpec {
 #[serde(default, rename_all = "camelCase")]
 pub struct SecurityContext {
     pub fs_group: Option<u32>,
+    run_as_user: Option<u32>,
 }
 
 #[derive(Debug, Default, PartialEq, Deserialize)]
@@ -71,6 +87,7 @@ pub struct SecurityContext {
 struct Container {
     name: String,
     resources: Resources,
+    security_context: SecurityContext,
     volume_mounts: Vec<VolumeMount>,
 }
 
@@ -106,8 +123,27 @@ impl Pod {
         self.spec.containers.iter().chain(&self.spec.init_containers)
     }
 
+    fn status(&self, container: &str) -> Option<&ContainerStatus> {
+        self.status
+            .container_statuses
+            .iter()
+            .chain(&self.status.init_container_statuses)
+            .find(|each| each.name == container)
+    }
+
+    /// What the container has, which after a resize that the node put off is not what the spec asks for.
     pub fn resources(&self, container: &str) -> Option<&Resources> {
-        self.containers().find(|each| each.name == container).map(|container| &container.resources)
+        let asked = &self.containers().find(|each| each.name == container)?.resources;
+        let granted = self.status(container).and_then(|status| status.resources.as_ref());
+        Some(granted.filter(|granted| **granted != Resources::default()).unwrap_or(asked))
+    }
+
+    /// The user that every container runs as, if they agree on one.
+    pub(super) fn user(&self) -> Option<u32> {
+        let mut users =
+            self.containers().map(|each| each.security_context.run_as_user.or(self.spec.security_context.run_as_user));
+        let first = users.next()?;
+        first.filter(|_| users.all(|user| user == first))
     }
 
     pub fn has_publish_secret(&self, volume: &str) -> bool {

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use super::{File, FilePath, Files, Inputs, Spec, field::quote, source::Access};
+use super::{File, FilePath, Files, Inputs, Mode, Query, Spec, field::quote, source::Access};
 
 /// No variant ever quotes an object's data.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -16,8 +16,14 @@ pub enum RenderError {
     TooLarge(String),
 }
 
+impl RenderError {
+    pub(super) fn not_found(query: &Query) -> Self {
+        Self::Missing(format!("{query} not found. Create it, or mark the source optional: true"))
+    }
+}
+
 pub fn render(spec: &Spec, inputs: &Inputs) -> Result<Files, RenderError> {
-    let mut output = Output { spec, files: Files::default() };
+    let mut output = Output { spec, user: inputs.pod.user(), files: Files::default() };
     output.files.group = inputs.pod.spec.security_context.fs_group;
     for source in &spec.sources {
         source.render(inputs, &mut output)?;
@@ -35,6 +41,7 @@ pub(super) struct Entry {
 
 pub(super) struct Output<'a> {
     spec: &'a Spec,
+    user: Option<u32>,
     files: Files,
 }
 
@@ -42,8 +49,10 @@ impl Output<'_> {
     /// Where a path comes twice, the later file wins.
     pub fn add(&mut self, Entry { path, data, access, secret }: Entry) -> Result<(), RenderError> {
         let group = self.files.group;
-        let mode = access.mode.unwrap_or(self.spec.default_mode).0 | group.map_or(0, |_| 0o440);
-        let file = File { data, mode, uid: 0, gid: group.unwrap_or(0), secret };
+        let user = self.user.filter(|_| access.is_credential);
+        let private = (access.is_credential && user.or(group).is_some()).then_some(Mode(0o600));
+        let mode = access.mode.or(private).unwrap_or(self.spec.default_mode).0 | group.map_or(0, |_| 0o440);
+        let file = File { data, mode, uid: user.unwrap_or(0), gid: group.unwrap_or(0), secret };
         self.files.insert(path, file).map_err(|clash| {
             RenderError::Invalid(format!(
                 "{} would be both a file and a directory; change one of the paths",

@@ -31,7 +31,10 @@ impl Spec {
             return Err(SpecError::new("", format!("{size} bytes is more than {limit}B (--max-attribute-bytes)")));
         }
         if let Some(name) = attributes.keys().find(|name| !KNOWN.contains(&name.as_str())) {
-            return Err(SpecError::new("", unknown("attribute", name, KNOWN)));
+            return Err(SpecError::new(
+                &name.escape_debug().take(80).collect::<String>(),
+                unknown("attribute", name, KNOWN),
+            ));
         }
         let reader = Reader { attributes, limits, warnings: RefCell::default() };
         Ok(Self {

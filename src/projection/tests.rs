@@ -32,7 +32,12 @@ fn inputs(spec: &Spec, pod: Value) -> Inputs {
     };
     let node = json!({"metadata": {"name": "node1"}, "status": {"allocatable": {"cpu": "3500m"}}});
     let objects = spec.needs(&pod).objects.into_iter().map(read).collect();
-    Inputs { pod, objects, node: serde_json::from_value(node).unwrap() }
+    Inputs {
+        pod,
+        objects,
+        node: serde_json::from_value(node).unwrap(),
+        tokens: [("vault".into(), "jwt".into())].into(),
+    }
 }
 
 /// One `path mode uid:gid data` for each file, or the error.
@@ -268,4 +273,29 @@ proptest! {
         let sources = json!([{"configMap": {"name": "app", "items": [{"key": "a", "path": path, "mode": mode}]}}]);
         prop_assert_eq!(files(&format!("{sources:#}")), [format!("{path} {mode:o} 0:0 A")]);
     }
+}
+
+#[test]
+fn a_token_belongs_to_the_user_that_all_containers_share() {
+    let attributes = attributes(json!({"sources": "- serviceAccountToken: {path: t, audience: vault}"}));
+    for (context, init_user, file) in [
+        (json!({}), json!(null), "t 644 0:0 jwt"),
+        (json!({"runAsUser": 1000}), json!(null), "t 600 1000:0 jwt"),
+        (json!({"runAsUser": 1000}), json!(7), "t 644 0:0 jwt"),
+        (json!({"fsGroup": 2000}), json!(null), "t 640 0:2000 jwt"),
+        (json!({"runAsUser": 1000, "fsGroup": 2000}), json!(1000), "t 640 1000:2000 jwt"),
+    ] {
+        let mut pod = pod();
+        pod["spec"]["securityContext"] = context;
+        pod["spec"]["initContainers"] = json!([{"securityContext": {"runAsUser": init_user}}]);
+        assert_eq!(outcome_in(&attributes, pod, &Limits::DEFAULT).unwrap(), [file]);
+    }
+    assert_refused(
+        json!({"sources": "- serviceAccountToken: {path: t, audience: other}"}),
+        "chart value tokenRequests",
+    );
+    assert_refused(
+        json!({"sources": "- podCertificate: {signerName: a.b/c}"}),
+        "podCertificate (line 1): only the kubelet",
+    );
 }

@@ -16,7 +16,7 @@ use crate::{
 #[group(id = "volume")]
 pub struct Options {
     /// The name that pods give in `csi.driver`
-    #[arg(long, value_name = "NAME", default_value = "projector.csi", value_parser = driver_name)]
+    #[arg(long, value_name = "NAME", default_value = names::DRIVER, value_parser = names::driver)]
     pub driver_name: String,
     /// The kubelet's directory, which must be at the same path for the driver as for the host
     #[arg(long, value_name = "DIR", default_value = "/var/lib/kubelet")]
@@ -33,10 +33,6 @@ pub struct Options {
     pub limits: Limits,
     #[command(flatten)]
     pub budget: budget::Options,
-}
-
-fn driver_name(name: &str) -> Result<String, String> {
-    if name.len() > 63 { Err("CSI allows 63 characters at most".into()) } else { names::object(name) }
 }
 
 impl Options {

@@ -14,7 +14,7 @@ use super::{
 use crate::{
     budget::Account,
     fs::blocking,
-    input::{Sources, Stale, Subscription, Tokens},
+    input::{Sources, Stale, Subscription, Tokens, check_lifetimes},
     projection::{Files, Pod, RenderError, Spec, render},
 };
 
@@ -60,9 +60,10 @@ pub(super) async fn prepare(context: &Arc<Context>, target: &Target, request: Re
     let account = context.budget.account(&pod.metadata.namespace);
     account.has_room(0)?;
     let sources = context.cluster.sources(&spec, &pod, &tokens, &account, &stale)?;
+    check_lifetimes(&spec.needs(&pod), &tokens)?;
     sources.read(deadline).await?;
     let attempt = || {
-        let inputs = sources.inputs(find_pod()?).ok_or(Error::Unread);
+        let inputs = sources.inputs(find_pod()?, &tokens).ok_or(Error::Unread);
         inputs.and_then(|inputs| Ok(render(&spec, &inputs)?)).map_err(|error| {
             sources.follow();
             // A broken watch is why a missing object never shows.

@@ -232,7 +232,7 @@ impl Volume {
             self.must_read = false;
         }
         let heard_at = self.stale.take_time();
-        if let Some(inputs) = self.sources.as_ref().and_then(|sources| sources.inputs(pod.clone()))
+        if let Some(inputs) = self.sources.as_ref().and_then(|sources| sources.inputs(pod.clone(), &self.tokens))
             && self.write(render(&spec, &inputs)?).await?
         {
             heard_at.inspect(|at| METRICS.update_delay.observe(at.elapsed().as_secs_f64()));

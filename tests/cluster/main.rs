@@ -3,10 +3,12 @@
 mod access;
 mod files;
 mod load;
+mod parity;
 mod removal;
 mod restarts;
 #[path = "../support/cluster.rs"]
 mod support;
+mod tools;
 
 use parking_lot::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 

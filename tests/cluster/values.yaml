@@ -2,3 +2,4 @@
 publishWait: 5s
 watchTimeout: 20s
 log: {level: debug, format: json}
+tokenRequests: [{audience: vault, expirationSeconds: 600}]

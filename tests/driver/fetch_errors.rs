@@ -121,3 +121,10 @@ async fn the_last_good_content_outlives_its_object() {
     driver.event("VolumeRecovered", "").await;
     assert_eq!(pod.files("v"), json!({"key": "two"}));
 }
+
+#[tokio::test]
+#[ignore = "needs root"]
+async fn a_failed_fetch_of_a_trust_bundle_fails_the_mount_even_if_optional() {
+    // Here a 404 means that the cluster has no such API, not that the bundle is absent.
+    check("clustertrustbundles", "- clusterTrustBundle: {name: it, path: f, optional: true}".into(), false).await;
+}

@@ -119,3 +119,18 @@ async fn tokens_and_secrets_are_on_tmpfs_only() {
     }
     assert_eq!(fs::metadata(driver.plugin_dir().join("tokens")).unwrap().mode() & 0o7777, 0o700);
 }
+
+#[tokio::test]
+#[ignore = "needs root"]
+async fn a_projected_token_rotates_with_the_kubelets() {
+    let driver = Driver::new().await;
+    let (mut pod, attributes) = (
+        driver.pod("shop", "web"),
+        json!({"sources": "- serviceAccountToken: {path: token, expirationSeconds: 3600}"}),
+    );
+    for _ in 0..2 {
+        driver.rotate(&mut pod);
+        driver.publish(&pod, "v", attributes.clone()).await.unwrap();
+        pod.sees("v/token", &pod.token).await;
+    }
+}

@@ -175,3 +175,20 @@ async fn an_unchanged_payload_writes_nothing_even_after_a_restart() {
     driver.exit().await;
     assert_eq!(fs::read_link(pod.target("v").join("..data")).unwrap(), version);
 }
+
+#[tokio::test]
+#[ignore = "needs root"]
+async fn an_immutable_object_is_not_watched_until_it_is_made_again() {
+    let driver = Driver::new().await;
+    let pod = driver.usual_pod().await;
+    driver.watches(1).await;
+    driver.api.state().put("configmaps", "shop", "app", json!({"immutable": true, "data": {"key": "frozen"}}));
+    pod.sees("v/key", "frozen").await;
+    driver.watches(0).await;
+
+    driver.api.state().delete("configmaps", "shop", "app");
+    driver.config_map("shop", "app", json!({"key": "again"}));
+    driver.publish(&pod, "w", app()).await.unwrap();
+    driver.config_map("shop", "app", json!({"key": "and again"}));
+    pod.sees("v/key", "and again").await;
+}

@@ -12,4 +12,10 @@ spec:
   # Renewed tokens arrive only with a republish.
   requiresRepublish: true
   tokenRequests:
-    - audience: ""
+    {{- $own := dict "audience" "" }}
+    {{- range .Values.tokenRequests }}
+    {{- if .audience }}
+    - {{ toJson . }}
+    {{- else }}{{ $own = . }}{{ end }}
+    {{- end }}
+    - {{ toJson $own }}

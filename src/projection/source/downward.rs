@@ -32,8 +32,12 @@ pub fn parse(field: &Field) -> Result<Box<dyn Source>, SpecError> {
 
 impl Source for Downward {
     fn needs(&self, _: &Pod, needs: &mut Needs) {
-        needs.node |=
-            self.0.iter().any(|(_, fact)| matches!(fact, Fact::Resource(resource) if resource.may_need_node()));
+        for (_, fact) in &self.0 {
+            if let Fact::Resource(resource) = fact {
+                needs.node |= resource.may_need_node();
+                needs.containers.insert(resource.container.clone());
+            }
+        }
     }
 
     fn render(&self, inputs: &Inputs, output: &mut Output) -> Result<(), RenderError> {

@@ -4,6 +4,8 @@ mod downward;
 mod field_ref;
 mod named;
 mod resource_ref;
+mod token;
+mod trust_bundle;
 
 use std::{collections::BTreeSet, fmt::Debug};
 
@@ -31,6 +33,12 @@ const KINDS: &[(&str, Parse)] = &[
     ("configMap", |field| named::parse(Kind::ConfigMap, field)),
     ("secret", |field| named::parse(Kind::Secret, field)),
     ("downwardAPI", downward::parse),
+    ("serviceAccountToken", token::parse),
+    ("clusterTrustBundle", trust_bundle::parse),
+    ("podCertificate", |field| {
+        Err(field
+            .error("only the kubelet can request a pod's certificate; keep this source in a built-in projected volume"))
+    }),
 ];
 
 pub(super) fn parse_list(field: &Field, limits: &Limits) -> Result<Vec<Box<dyn Source>>, SpecError> {
@@ -65,6 +73,8 @@ fn parse(entry: &Field) -> Result<Option<Box<dyn Source>>, SpecError> {
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Access {
     pub mode: Option<Mode>,
+    /// Tokens and trust bundles belong to the pod's user, and are private to it where it is known.
+    pub is_credential: bool,
 }
 
 /// The part that every item has: where its file goes, and with which rights.
@@ -78,8 +88,17 @@ impl Place {
     /// Reads an item that has the fields `others` as well.
     fn parse<'a>(item: &Field<'a>, others: &[&str]) -> Result<(Self, Fields<'a>), SpecError> {
         let fields = item.fields(&[others, &["path", "mode"]].concat())?;
-        let access = Access { mode: fields.optional("mode", Mode::from_field)? };
+        let access = Access { mode: fields.optional("mode", Mode::from_field)?, is_credential: false };
         Ok((Self { path: fields.require("path")?.parse()?, access }, fields))
+    }
+
+    /// As [`Self::parse`], for a source that is one file and takes no mode.
+    fn parse_credential<'a>(source: &Field<'a>, others: &[&str]) -> Result<(Self, Fields<'a>), SpecError> {
+        let fields = source.fields(&[others, &["path"]].concat())?;
+        Ok((
+            Self { path: fields.require("path")?.parse()?, access: Access { mode: None, is_credential: true } },
+            fields,
+        ))
     }
 
     fn entry(&self, data: impl Into<bytes::Bytes>, secret: bool) -> super::render::Entry {

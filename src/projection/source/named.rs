@@ -52,11 +52,7 @@ impl Source for Named {
             Some(Data::Held(data)) => data,
             Some(Data::Withheld(why)) => return Err(RenderError::TooLarge(format!("{query}: {why}"))),
             None if self.optional => return Ok(()),
-            None => {
-                return Err(RenderError::Missing(format!(
-                    "{query} not found. Create it, or mark the source optional: true"
-                )));
-            }
+            None => return Err(RenderError::not_found(&query)),
         };
         let secret = self.kind == Kind::Secret;
         if self.items.is_empty() {

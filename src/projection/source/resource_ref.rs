@@ -9,7 +9,7 @@ use crate::projection::{
 
 #[derive(Debug)]
 pub struct ResourceRef {
-    container: String,
+    pub container: String,
     is_limit: bool,
     resource: String,
     divisor: Quantity,

@@ -1,0 +1,10 @@
+# Helm 4 takes post-renderers as plugins: helm plugin install integrations/helm
+apiVersion: v1
+type: postrenderer/v1
+name: csi-projector
+version: 0.1.0
+runtime: subprocess
+runtimeConfig:
+  platformCommand:
+    - command: csi-projector
+      args: [convert]

@@ -1,0 +1,158 @@
+//! `render`: the files that a pod would get, from objects in the given files or in the cluster.
+
+use std::{io::Write, path::PathBuf, process::ExitCode, sync::Arc};
+
+use anyhow::Context;
+
+use super::input_file::InputFile;
+use crate::{
+    input,
+    manifest::{self, Volume},
+    projection::{Files, Inputs, Kind, Limits, Node, Object, Query, Spec, names, render, yaml},
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Manifests with the volumes, and any objects that they read; - is standard input
+    #[arg(required = true)]
+    files: Vec<PathBuf>,
+    /// Print what comes from Secrets too
+    #[arg(long)]
+    show_secrets: bool,
+    /// Do not ask the cluster for objects that the files lack
+    #[arg(long)]
+    offline: bool,
+    /// For objects that name none; by default the kubeconfig's
+    #[arg(long, short)]
+    namespace: Option<String>,
+    /// The cluster's node to take node data from, if the files have no Node
+    #[arg(long, value_name = "NAME", value_parser = names::object)]
+    node: Option<String>,
+    /// The chart's driverName
+    #[arg(long, value_name = "NAME", default_value = names::DRIVER, value_parser = names::driver)]
+    driver_name: String,
+    #[command(flatten)]
+    limits: Limits,
+}
+
+pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
+    let documents =
+        args.files.iter().map(|path| InputFile::read(path)?.documents()).collect::<anyhow::Result<Vec<_>>>()?.concat();
+    let mut volumes = manifest::volumes(&documents);
+    volumes.retain(|volume| volume.driver() == args.driver_name);
+    anyhow::ensure!(
+        !volumes.is_empty(),
+        "no volume has the driver {:?}; run convert first, or set --driver-name",
+        args.driver_name
+    );
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+        let config = if args.offline { None } else { kube::Config::infer().await.ok() };
+        let namespace = args.namespace.clone().or_else(|| Some(config.as_ref()?.default_namespace.clone()));
+        let world =
+            World { args, documents: &documents, namespace: namespace.unwrap_or_else(|| "default".into()), config };
+        let mut code = ExitCode::SUCCESS;
+        for volume in &volumes {
+            match world.files(volume).await {
+                Ok(files) => print(volume, &files, args.show_secrets)?,
+                Err(error) => {
+                    eprintln!("{}: error: {error:#}", volume.title());
+                    code = ExitCode::FAILURE;
+                }
+            }
+        }
+        Ok(code)
+    })
+}
+
+struct World<'a> {
+    args: &'a Args,
+    documents: &'a [yaml::Node],
+    namespace: String,
+    config: Option<kube::Config>,
+}
+
+impl World<'_> {
+    async fn files(&self, volume: &Volume<'_>) -> anyhow::Result<Files> {
+        let spec = Spec::parse(&volume.attributes(), &self.args.limits)?;
+        let mut inputs =
+            Inputs { pod: Arc::new(volume.pod(&self.namespace).context("cannot read the pod")?), ..Inputs::default() };
+        let needs = spec.needs(&inputs.pod);
+        for query in needs.objects {
+            let objects = self.objects(&query).await?;
+            inputs.objects.insert(query, objects);
+        }
+        inputs.tokens = needs.tokens.into_iter().map(|(audience, _)| (audience, "<token>".into())).collect();
+        if needs.node {
+            inputs.node = self.node().await?;
+        }
+        Ok(render(&spec, &inputs)?)
+    }
+
+    fn given(&self, kind: Kind) -> impl Iterator<Item = &yaml::Node> {
+        manifest::objects(self.documents)
+            .filter(move |object| manifest::kind(object).eq_ignore_ascii_case(&kind.to_string()))
+    }
+
+    fn client(&self) -> anyhow::Result<Option<kube::Client>> {
+        self.config
+            .clone()
+            .map(kube::Client::try_from)
+            .transpose()
+            .context("cannot use the kubeconfig; mend it, or use --offline")
+    }
+
+    /// If the files have any match, the cluster is not asked.
+    async fn objects(&self, query: &Query) -> anyhow::Result<Vec<Arc<Object>>> {
+        let mut found = std::collections::BTreeMap::new();
+        for node in self.given(query.kind) {
+            let object = Object::from_json(query.kind, &manifest::to_json(node).to_string());
+            let mut object = object.with_context(|| {
+                format!(
+                    "the {} at line {} is not valid; its values must be text, in quotes or base64 as its kind requires",
+                    query.kind, node.line
+                )
+            })?;
+            if object.metadata.namespace.is_empty() {
+                object.metadata.namespace.clone_from(&self.namespace);
+            }
+            if query.matches(&object) {
+                found.insert((object.metadata.namespace.clone(), object.metadata.name.clone()), Arc::new(object));
+            }
+        }
+        match if found.is_empty() { self.client()? } else { None } {
+            Some(client) => input::read_objects(&client, query).await,
+            None => Ok(found.into_values().collect()),
+        }
+    }
+
+    async fn node(&self) -> anyhow::Result<Option<Arc<Node>>> {
+        if let Some(node) = self.given(Kind::Node).next() {
+            return serde_json::from_value(manifest::to_json(node)).context("cannot read the Node");
+        }
+        let Some(name) = &self.args.node else { return Ok(None) };
+        input::read_node(&self.client()?.context("--node needs a kubeconfig")?, name).await
+    }
+}
+
+fn print(volume: &Volume, files: &Files, show_secrets: bool) -> std::io::Result<()> {
+    let mut out = std::io::stdout().lock();
+    writeln!(out, "{}", volume.title())?;
+    // Control characters could drive the terminal.
+    let tame = |text: &str| {
+        text.chars()
+            .map(|c| if c.is_control() && c != '\t' { c.escape_debug().to_string() } else { c.into() })
+            .collect::<String>()
+    };
+    for (path, file) in files.iter() {
+        write!(out, "  {:04o} {}:{} {}", file.mode, file.uid, file.gid, tame(path.as_str()))?;
+        match str::from_utf8(&file.data) {
+            _ if file.secret && !show_secrets => writeln!(out, " (secret; --show-secrets prints it)")?,
+            Ok(text) => {
+                writeln!(out, " ({} bytes)", text.len())?;
+                text.lines().try_for_each(|line| writeln!(out, "    | {}", tame(line)))?;
+            }
+            Err(_) => writeln!(out, " ({} bytes, not text)", file.data.len())?,
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,53 @@
+//! The Role and RoleBinding that let a workload read the objects of its converted volumes.
+
+use std::collections::BTreeSet;
+
+use super::{
+    emit::{list, map, string},
+    find, kind, name, namespace,
+    risk::Named,
+    workload::Workload,
+};
+use crate::projection::{Kind, yaml::Node};
+
+const RBAC: &str = "rbac.authorization.k8s.io";
+
+/// Its name differs from that of every Role and RoleBinding in `existing`.
+pub(super) fn grant(workload: &Workload, objects: &BTreeSet<Named>, existing: [&[Node]; 2]) -> [Node; 2] {
+    let object = workload.object;
+    let is_taken = |name: &str| {
+        existing
+            .iter()
+            .any(|documents| ["Role", "RoleBinding"].iter().any(|kind| find(documents, kind, name, object).is_some()))
+    };
+    let base = format!("{}-{}-volumes", name(object), kind(object).to_lowercase());
+    let role = (2..).map(|i| format!("{base}-{i}"));
+    let role = std::iter::once(base.clone()).chain(role).find(|name| !is_taken(name)).unwrap_or_default();
+
+    let named = |name| {
+        [("name", string(name))].into_iter().chain(namespace(object).map(|namespace| ("namespace", string(namespace))))
+    };
+    let head =
+        |kind| [("apiVersion", string(&format!("{RBAC}/v1"))), ("kind", string(kind)), ("metadata", map(named(&role)))];
+    let rule = |kind: Kind| {
+        let names: Vec<_> = objects.iter().filter(|object| object.0 == kind).map(|(_, name)| string(name)).collect();
+        // A rule with no names would grant them all.
+        (!names.is_empty()).then(|| {
+            map([
+                ("apiGroups", list([string("")])),
+                ("resources", list([string(kind.plural())])),
+                ("resourceNames", list(names)),
+                ("verbs", list(["get", "list", "watch"].map(string))),
+            ])
+        })
+    };
+    let role_ref = map([("apiGroup", string(RBAC)), ("kind", string("Role")), ("name", string(&role))]);
+    // With no namespace, a subject is in the binding's own.
+    let subject = map([("kind", string("ServiceAccount"))].into_iter().chain(named(workload.account())));
+    [
+        map(head("Role")
+            .into_iter()
+            .chain([("rules", list([Kind::ConfigMap, Kind::Secret].into_iter().filter_map(rule)))])),
+        map(head("RoleBinding").into_iter().chain([("roleRef", role_ref), ("subjects", list([subject]))])),
+    ]
+}

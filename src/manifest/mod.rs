@@ -1,0 +1,76 @@
+//! Kubernetes manifests as people write them: finding, checking and converting their volumes. All pure.
+
+mod check;
+mod convert;
+mod edit;
+mod emit;
+mod grant;
+mod reloader;
+mod risk;
+mod volumes;
+mod workload;
+
+pub use check::{Finding, check};
+pub use convert::{Converted, Options, convert};
+pub use emit::to_json;
+pub use risk::Risk;
+pub use volumes::{Volume, volumes};
+
+use crate::projection::yaml::{self, Node};
+
+/// Custom resource definitions nest far deeper than attributes may.
+const MAX_DEPTH: usize = 200;
+
+pub fn parse(text: &str) -> Result<Vec<Node>, yaml::Error> {
+    yaml::parse(text, MAX_DEPTH)
+}
+
+/// One move down a tree.
+#[derive(Clone, Debug)]
+enum Step {
+    Key(&'static str),
+    Index(usize),
+}
+
+/// The objects in a document, with lists opened, and the way to each.
+fn objects_at(node: &Node, path: Vec<Step>) -> Vec<(&Node, Vec<Step>)> {
+    match node.get("items").filter(|_| kind(node).ends_with("List")) {
+        Some(items) => {
+            let inner = |(i, item)| objects_at(item, [&path[..], &[Step::Key("items"), Step::Index(i)]].concat());
+            items.items().iter().enumerate().flat_map(inner).collect()
+        }
+        None => vec![(node, path)],
+    }
+}
+
+pub fn objects(documents: &[Node]) -> impl Iterator<Item = &Node> {
+    documents.iter().flat_map(|document| objects_at(document, Vec::new())).map(|(object, _)| object)
+}
+
+pub fn kind(object: &Node) -> &str {
+    text_at(object, &["kind"]).unwrap_or_default()
+}
+
+fn node_at<'a>(node: &'a Node, keys: &[&str]) -> Option<&'a Node> {
+    keys.iter().try_fold(node, |node, key| node.get(key))
+}
+
+fn text_at<'a>(node: &'a Node, keys: &[&str]) -> Option<&'a str> {
+    node_at(node, keys)?.text().filter(|text| !text.is_empty())
+}
+
+/// The name, or its start where the API server is to choose the rest.
+fn name(object: &Node) -> &str {
+    let generated = || Some(text_at(object, &["metadata", "generateName"])?.trim_end_matches('-'));
+    text_at(object, &["metadata", "name"]).or_else(generated).unwrap_or("unnamed")
+}
+
+fn namespace(object: &Node) -> Option<&str> {
+    text_at(object, &["metadata", "namespace"])
+}
+
+/// The object of this kind and name beside `neighbour`. One that names no namespace may be in any.
+fn find<'a>(documents: &'a [Node], wanted_kind: &str, wanted_name: &str, neighbour: &Node) -> Option<&'a Node> {
+    let beside = |object| namespace(object).zip(namespace(neighbour)).is_none_or(|(a, b)| a == b);
+    objects(documents).find(|&object| kind(object) == wanted_kind && name(object) == wanted_name && beside(object))
+}

@@ -1,0 +1,92 @@
+//! Finds inline CSI volumes wherever they stand: in workloads, custom resources, chart values or fragments.
+
+use serde_json::{Value as Json, json};
+
+use super::{emit::to_json, kind, name, namespace, objects, text_at};
+use crate::projection::{Attributes, Pod, yaml::Node};
+
+pub struct Volume<'a> {
+    pub(super) node: &'a Node,
+    pub(super) csi: &'a Node,
+    object: &'a Node,
+    /// The nearest map above whose `spec` has containers.
+    pub(super) template: Option<&'a Node>,
+}
+
+/// Every volume that names a driver, ours or not.
+pub fn volumes(documents: &[Node]) -> Vec<Volume<'_>> {
+    fn search<'a>(node: &'a Node, object: &'a Node, template: Option<&'a Node>, found: &mut Vec<Volume<'a>>) {
+        let template = node.get("spec").and_then(|spec| spec.get("containers")).map_or(template, |_| Some(node));
+        match node.get("csi").filter(|csi| text_at(csi, &["driver"]).is_some()) {
+            Some(csi) => found.push(Volume { node, csi, object, template }),
+            None => {
+                let children = node.items().iter().chain(node.entries().iter().map(|(_, value)| value));
+                children.for_each(|child| search(child, object, template, found));
+            }
+        }
+    }
+    let mut found = Vec::new();
+    objects(documents).for_each(|object| search(object, object, None, &mut found));
+    found
+}
+
+impl Volume<'_> {
+    pub fn driver(&self) -> &str {
+        text_at(self.csi, &["driver"]).unwrap_or_default()
+    }
+
+    pub fn name(&self) -> &str {
+        text_at(self.node, &["name"]).unwrap_or_default()
+    }
+
+    pub fn title(&self) -> String {
+        match kind(self.object) {
+            "" => format!("volume {:?}", self.name()),
+            kind => format!("{kind} {:?}, volume {:?}", name(self.object), self.name()),
+        }
+    }
+
+    pub(super) fn attribute_nodes(&self) -> &[(Node, Node)] {
+        self.csi.get("volumeAttributes").map_or(&[], Node::entries)
+    }
+
+    pub fn attributes(&self) -> Attributes {
+        let text = |node: &Node| node.text().unwrap_or_default().to_owned();
+        self.attribute_nodes().iter().map(|(key, value)| (text(key), text(value))).collect()
+    }
+
+    /// The pod as the API server would complete it, with stand-ins for what only a cluster can give.
+    pub fn pod(&self, default_namespace: &str) -> Result<Pod, serde_json::Error> {
+        let mut pod = self.template.map_or_else(|| json!({}), to_json);
+        let metadata = json!({"name": name(self.object), "namespace": namespace(self.object).unwrap_or(default_namespace), "uid": "<pod uid>"});
+        fill(&mut pod, &json!({"metadata": metadata}));
+        for list in ["/spec/containers", "/spec/initContainers"] {
+            let containers = pod.pointer_mut(list).and_then(Json::as_array_mut).into_iter().flatten();
+            for resources in containers.filter_map(|container| container.get_mut("resources")) {
+                let amounts = resources
+                    .as_object_mut()
+                    .into_iter()
+                    .flatten()
+                    .filter_map(|(_, list)| list.as_object_mut())
+                    .flatten();
+                amounts
+                    .filter(|(_, amount)| amount.is_number())
+                    .for_each(|(_, amount)| *amount = amount.to_string().into());
+                // A request that is left out is the limit.
+                if let Some(limits) = resources.get("limits").cloned() {
+                    fill(resources, &json!({"requests": limits}));
+                }
+            }
+        }
+        serde_json::from_value(pod)
+    }
+}
+
+/// Adds what `value` lacks.
+fn fill(value: &mut Json, defaults: &Json) {
+    for (map, defaults) in value.as_object_mut().into_iter().zip(defaults.as_object()) {
+        for (key, default) in defaults {
+            fill(map.entry(key).or_insert_with(|| default.clone()), default);
+        }
+    }
+}

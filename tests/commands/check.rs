@@ -1,0 +1,92 @@
+use crate::run;
+
+const POD: &str = "\
+apiVersion: v1
+kind: Pod
+metadata: {name: web}
+spec:
+  containers:
+    - name: app
+      volumeMounts: [{name: v, mountPath: /v}]
+  volumes:
+    - name: v
+      csi:
+        driver: projector.csi
+        readOnly: true
+        volumeAttributes:
+          defaultMode: \"0440\"
+          sources: |
+            # A comment counts as a line.
+            - secret:
+                name: db
+                items: [{key: a, path: a, mode: 0400}]
+";
+
+#[test]
+fn a_sound_manifest_passes() {
+    let ran = run(&["check", "--strict", "-"], POD);
+    assert_eq!((ran.ok, &*ran.out), (true, "volumes checked: 1, errors: 0, warnings: 0\n"));
+}
+
+#[test]
+fn each_fault_comes_with_its_line_cause_and_fix() {
+    for (from, to, finding) in [
+        (
+            "name: db",
+            "secretName: db",
+            r#"18: error: Pod "web", volume "v": sources[0].secret: unknown field "secretName"; did you mean "name"?"#,
+        ),
+        (
+            "mode: 0400",
+            "mode: 400",
+            r#"19: warning: Pod "web", volume "v": sources[0].secret.items[0].mode: 400 is decimal and means 0620; you probably want 0400"#,
+        ),
+        (
+            "\"0440\"",
+            "0440",
+            r#"14: error: Pod "web", volume "v": the API server takes only text in volumeAttributes; write defaultMode: "0440""#,
+        ),
+        (
+            "sources: |",
+            "sources:",
+            r#"15: error: Pod "web", volume "v": the API server takes only text in volumeAttributes; write sources: |"#,
+        ),
+        (
+            "defaultMode",
+            "defaultmode",
+            r#"14: error: Pod "web", volume "v": defaultmode: unknown attribute "defaultmode"; did you mean "defaultMode"?"#,
+        ),
+        ("readOnly: true", "readOnly: false", r#"12: error: Pod "web", volume "v": set readOnly: true"#),
+        (
+            "readOnly: true",
+            "readonly: true",
+            r#"12: error: Pod "web", volume "v": unknown field "readonly"; did you mean "readOnly"?"#,
+        ),
+        (
+            "projector.csi",
+            "csi-projector",
+            r#"11: warning: Pod "web", volume "v": the driver is "csi-projector"; did you mean "projector.csi"?"#,
+        ),
+        (
+            "mountPath: /v",
+            "mountPath: /v, subPath: a",
+            r#"7: warning: Pod "web", volume "v": a subPath mount gets no updates"#,
+        ),
+    ] {
+        let text = POD.replace(from, to);
+        let ran = run(&["check", "-"], &text);
+        assert!(ran.out.contains(&format!("<stdin>:{finding}")), "wanted {finding}, got {}", ran.out);
+        assert_eq!(ran.ok, finding.contains("warning"));
+        assert!(!run(&["check", "--strict", "-"], &text).ok);
+    }
+}
+
+#[test]
+fn a_file_that_cannot_be_read_fails_and_the_others_are_still_checked() {
+    let ran = run(&["check", "absent.yaml", "-"], POD);
+    assert!(
+        !ran.ok && ran.out.contains("cannot read absent.yaml") && ran.out.contains("volumes checked: 1"),
+        "{}",
+        ran.out
+    );
+}

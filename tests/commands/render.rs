@@ -1,0 +1,61 @@
+use crate::run;
+
+const MANIFEST: &str = r#"
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: web}
+spec:
+  template:
+    metadata: {labels: {app: web}}
+    spec:
+      securityContext: {fsGroup: 7}
+      containers: [{name: app, resources: {limits: {cpu: 2}}}]
+      volumes:
+        - name: v
+          csi:
+            driver: projector.csi
+            readOnly: true
+            volumeAttributes:
+              configMap: app
+              secret: db
+              sources: |
+                - downwardAPI:
+                    items:
+                      - {path: pod/labels, fieldRef: {fieldPath: metadata.labels}}
+                      - {path: pod/cpu, mode: 0400, resourceFieldRef: {containerName: app, resource: requests.cpu}}
+---
+{apiVersion: v1, kind: ConfigMap, metadata: {name: app}, data: {conf: "a\n\e[2Jb\n"}, binaryData: {raw: /w==}}
+---
+{apiVersion: v1, kind: ConfigMap, metadata: {name: app, namespace: other}, data: {conf: wrong}}
+---
+{apiVersion: v1, kind: Secret, metadata: {name: db}, stringData: {password: hunter2}}
+"#;
+
+#[test]
+fn the_tree_is_shown_with_secrets_hidden_unless_asked_for() {
+    let tree = r#"Deployment "web", volume "v"
+  0644 0:7 conf (8 bytes)
+    | a
+    | \u{1b}[2Jb
+  0644 0:7 password (secret; --show-secrets prints it)
+  0440 0:7 pod/cpu (1 bytes)
+    | 2
+  0644 0:7 pod/labels (9 bytes)
+    | app="web"
+  0644 0:7 raw (1 bytes, not text)
+"#;
+    let ran = run(&["render", "-"], MANIFEST);
+    assert_eq!((ran.ok, &*ran.out, &*ran.err), (true, tree, ""));
+    assert!(run(&["render", "--show-secrets", "-"], MANIFEST).out.contains("password (7 bytes)\n    | hunter2\n"));
+}
+
+#[test]
+fn a_missing_or_malformed_object_is_named_and_never_quoted() {
+    for (from, to, text) in [
+        ("secret: db", "secret: absent", r#"secret "absent" in namespace "default" not found"#),
+        ("stringData", "data", "at line 29 is not valid"),
+    ] {
+        let ran = run(&["render", "-"], MANIFEST.replace(from, to));
+        assert!(!ran.ok && ran.err.contains(text) && !ran.err.contains("hunter2"), "{}", ran.err);
+    }
+}
