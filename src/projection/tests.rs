@@ -200,6 +200,10 @@ fn sources_as_people_type_them_give_the_same_files() {
     }
     assert_refused(json!({"sources": usual.replace("    ", "\t")}), "not tabs");
     assert_refused(json!({"sources": usual.replace("    ", "\u{a0}\u{a0}\u{a0}\u{a0}")}), "no-break spaces");
+    assert_refused(json!({"sources": usual.replace(": ", ":\u{a0}")}), "no-break spaces");
+    assert_refused(json!({"sources": format!("```yaml\n{usual}```")}), "Markdown fence");
+    let escaped = r#"[{"secret": {"name": "db", "items": [{"key": "a", "path": "\ud83d\ude00\"\\ud83d"}]}}]"#;
+    assert_eq!(files(escaped), ["😀\"\\ud83d 644 0:0 hunter2"]);
     assert_refused(json!({"sources": usual.replace("items", "Items")}), "did you mean \"items\"");
     assert_refused(json!({"sources": format!("{usual}\0- configMap: {{name: app}}")}), "NUL");
     assert_eq!(outcome(json!({"secret": " db\r\n", "defaultMode": "0400\n"})).unwrap(), ["a 400 0:0 hunter2"]);

@@ -2,7 +2,7 @@
 //!
 //! Scalars stay text: whether `0400` is a number, and in which base, is for its field to say.
 
-use std::{collections::HashMap, ops::Range};
+use std::{borrow::Cow, collections::HashMap, ops::Range};
 
 use saphyr_parser::{Event, Parser, ScalarStyle, Span};
 
@@ -116,7 +116,7 @@ pub fn parse(text: &str, max_depth: usize) -> Result<Vec<Node>, Error> {
         allowance: text.len() * ALIAS_FACTOR + ALIAS_ALLOWANCE,
         max_depth,
     };
-    for event in Parser::new_from_str(text) {
+    for event in Parser::new_from_str(&join_surrogates(text)) {
         let (event, span) = event.map_err(|error| {
             let line = error.marker().line();
             Error { line, message: format!("not valid YAML: {}{}", error.info(), hint(text, line)) }
@@ -128,12 +128,39 @@ pub fn parse(text: &str, max_depth: usize) -> Result<Vec<Node>, Error> {
 }
 
 fn hint(text: &str, line: usize) -> &'static str {
-    let mut near = text.lines().skip(line.saturating_sub(2)).take(3);
-    let indent = |line: &str| line.chars().take_while(|c| c.is_whitespace()).collect::<String>();
-    match near.find(|line| indent(line).contains(['\t', '\u{a0}'])) {
-        Some(_) => "; indent with plain spaces, not tabs or no-break spaces",
-        None => "",
+    let hint = |line: &str| match line.trim_start_matches(' ') {
+        line if line.starts_with('\t') => Some("; indent with spaces, not tabs"),
+        line if line.starts_with("```") => Some("; remove the Markdown fence"),
+        line => line.contains('\u{a0}').then_some("; replace the no-break spaces with plain ones"),
+    };
+    text.lines().skip(line.saturating_sub(2)).take(3).find_map(hint).unwrap_or_default()
+}
+
+/// JSON may write a character as two UTF-16 escapes, which YAML forbids. This writes each such
+/// pair as one escape, and pads after the string so that everything else keeps its position.
+fn join_surrogates(text: &str) -> Cow<'_, str> {
+    if !(text.contains("\\ud") || text.contains("\\uD")) || serde_json::from_str::<serde::de::IgnoredAny>(text).is_err()
+    {
+        return text.into();
     }
+    let unit = |text: &str| u16::from_str_radix(text.strip_prefix("\\u")?.get(..4)?, 16).ok();
+    let pair = |text: &str| {
+        char::decode_utf16([unit(text)?, unit(text.get(6..)?)?]).next()?.ok().filter(|c| c.len_utf16() == 2)
+    };
+    let (mut joined, mut rest, mut padding) = (String::new(), text, 0);
+    while let Some(at) = rest.find(['\\', '"']) {
+        joined += &rest[..at];
+        rest = &rest[at..];
+        let (written, taken) = match pair(rest) {
+            Some(c) => (format!("\\U{:08x}", u32::from(c)), 12),
+            None if rest.starts_with('"') => (format!("\"{}", " ".repeat(std::mem::take(&mut padding))), 1),
+            None => (rest[..2].to_owned(), 2),
+        };
+        padding += taken - written.len().min(taken);
+        joined += &written;
+        rest = &rest[taken..];
+    }
+    (joined + rest).into()
 }
 
 struct Builder {

@@ -33,8 +33,8 @@ fn a_chart_installed_through_the_post_renderer_runs_on_the_driver() {
         "{{ range .Values.objects }}\n---\n{{ toYaml . }}\n{{ end }}",
     )
     .unwrap();
-    let script = r#"export PATH=$PATH:${1%/*} HELM_PLUGINS=$0/plugins
-        helm plugin install integrations/helm
+    let script = r#"export PATH=$PATH:${1%/*} HELM_DATA_HOME=$0/helm
+        helm plugin install integrations/helm/csi-projector
         helm install web "$0/chart" -n post-renderer --post-renderer csi-projector --wait"#;
     cluster(&["run", "sh", "-ec", script, dir.path().to_str().unwrap(), BINARY]);
     let pod = &space.get("pods")["items"][0];

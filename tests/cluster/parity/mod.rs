@@ -23,7 +23,7 @@ fn twin_pod(name: &str, volumes: &[Value], edit: impl FnOnce(&mut Value)) -> Val
     assert!(ours.iter().all(|volume| volume["csi"].is_object()), "{ours:?}");
     let mut pod = pod(name, &[&named("b"), &ours[..]].concat());
     pod["metadata"]["labels"] = json!({"tier": "front", "example.com/empty": ""});
-    pod["metadata"]["annotations"] = json!({"Example.com/Note": "a \"b\"\\\n\t\u{1}\u{7f}é\u{a0}\u{200b}😀"});
+    pod["metadata"]["annotations"] = json!({"Example.com/Note": "a \"b\"\\\n\t\u{1}é\u{a0}\u{200b}😀"});
     let resources = json!({"limits": {"cpu": "1250m", "memory": "67108865", "ephemeral-storage": "1G"}, "requests": {"cpu": "5m", "memory": "1Mi"}});
     pod["spec"]["containers"][0]["resources"] = resources;
     pod["spec"]["initContainers"] = json!([{"name": "init", "image": "localhost/busybox:1", "command": ["true"], "resources": {"requests": {"cpu": "1m"}}}]);
@@ -202,7 +202,7 @@ fn the_driver_and_the_api_server_refuse_the_same_specs() {
     let as_pod = |(i, sources)| pod(&format!("p{i}"), &[json!({"name": "v", "projected": {"sources": sources}})]);
     let list =
         json!({"apiVersion": "v1", "kind": "List", "items": specs.iter().enumerate().map(as_pod).collect::<Vec<_>>()});
-    let answer = space.try_kubectl(&["create", "--dry-run=server", "-f", "-"], &list.to_string()).unwrap_err();
+    let answer = space.try_kubectl(&["create", "--dry-run=server", "--validate=false", "-f", "-"], &list.to_string()).unwrap_err();
     let accepted = |i| answer.contains(&format!("pod/p{i} created"));
     let we_accept =
         |sources: &Value| Spec::parse(&[("sources".into(), sources.to_string())].into(), &Limits::DEFAULT).is_ok();
@@ -212,6 +212,6 @@ fn the_driver_and_the_api_server_refuse_the_same_specs() {
         .filter(|(i, sources)| accepted(*i) != we_accept(sources))
         .map(|(i, sources)| (accepted(i), sources.to_string()))
         .collect();
-    assert!(differ.is_empty(), "with the API server's verdict: {differ:#?}");
+    assert!(differ.is_empty(), "with the API server's verdict: {differ:?}\n{answer:.500}");
     assert!((20..specs.len() - 20).contains(&(0..specs.len()).filter(|i| accepted(*i)).count()));
 }

@@ -1,4 +1,4 @@
-# Helm 4 takes post-renderers as plugins: helm plugin install integrations/helm
+# Helm 4 takes post-renderers as plugins: helm plugin install integrations/helm/csi-projector
 apiVersion: v1
 type: postrenderer/v1
 name: csi-projector
