@@ -110,10 +110,8 @@ fn at_rest() -> [i64; 4] {
     // Time for idle threads and draining connections to end.
     sleep(Duration::from_secs(30));
     let process = on_node(&format!("/proc/{}", driver_pid().unwrap()));
-    let status = fs::read_to_string(process.join("status")).unwrap();
-    let resident = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.split_whitespace().next()?.parse().ok());
     let metric = |name| driver_metric(name).unwrap() as i64;
-    [names_in(&process.join("fd")).len() as i64, metric("tasks"), metric("watches"), resident.unwrap()]
+    [names_in(&process.join("fd")).len() as i64, metric("tasks"), metric("watches"), resident_kib(&process)]
 }
 
 fn main() -> ExitCode {

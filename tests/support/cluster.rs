@@ -1,4 +1,4 @@
-//! Drives the local cluster that `CLUSTER_DIR` names. Shared by the end-to-end tests and the soak.
+//! Drives the local cluster that `CLUSTER_DIR` names. Shared by the end-to-end tests, the soak and the benchmark.
 #![allow(dead_code)]
 
 use std::{
@@ -104,12 +104,20 @@ pub fn traces() -> Vec<String> {
 
 /// The driver's process, numbered as the node numbers it.
 pub fn driver_pid() -> Option<String> {
-    let processes = on_node("/proc");
+    driver_in(&on_node("/proc"))
+}
+
+pub fn driver_in(processes: &Path) -> Option<String> {
     let serves = |pid: &String| {
         fs::read(processes.join(pid).join("cmdline"))
             .is_ok_and(|line| line.starts_with(b"/usr/local/bin/csi-projector\0serve"))
     };
-    names_in(&processes).into_iter().find(serves)
+    names_in(processes).into_iter().find(serves)
+}
+
+pub fn resident_kib(process: &Path) -> i64 {
+    let status = fs::read_to_string(process.join("status")).unwrap();
+    status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.split_whitespace().next()?.parse().ok()).unwrap()
 }
 
 pub fn kill_driver() {
@@ -164,6 +172,21 @@ pub fn secret(name: &str, data: Value) -> Value {
     json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": data})
 }
 
+/// Lets the `default` account of `namespace` read every ConfigMap and Secret where this is applied.
+pub fn grant(namespace: &str) -> [Value; 2] {
+    let rbac = "rbac.authorization.k8s.io";
+    let (version, metadata) = (format!("{rbac}/v1"), json!({"name": format!("read-{namespace}")}));
+    let rule = json!({"apiGroups": [""], "resources": ["configmaps", "secrets"], "verbs": ["get", "list", "watch"]});
+    [
+        json!({"apiVersion": version, "kind": "Role", "metadata": metadata, "rules": [rule]}),
+        json!({
+            "apiVersion": version, "kind": "RoleBinding", "metadata": metadata,
+            "roleRef": {"apiGroup": rbac, "kind": "Role", "name": metadata["name"]},
+            "subjects": [{"kind": "ServiceAccount", "name": "default", "namespace": namespace}],
+        }),
+    ]
+}
+
 /// A namespace, deleted on drop.
 pub struct Namespace(pub String);
 
@@ -177,20 +200,8 @@ impl Namespace {
         namespace
     }
 
-    /// Lets the `default` account of namespace `of` read every ConfigMap and Secret here.
-    pub fn grant_to(&self, of: &str) {
-        let rbac = "rbac.authorization.k8s.io";
-        let (version, metadata) = (format!("{rbac}/v1"), json!({"name": format!("read-{of}")}));
-        let rule =
-            json!({"apiGroups": [""], "resources": ["configmaps", "secrets"], "verbs": ["get", "list", "watch"]});
-        self.apply(&[
-            json!({"apiVersion": version, "kind": "Role", "metadata": metadata, "rules": [rule]}),
-            json!({
-                "apiVersion": version, "kind": "RoleBinding", "metadata": metadata,
-                "roleRef": {"apiGroup": rbac, "kind": "Role", "name": metadata["name"]},
-                "subjects": [{"kind": "ServiceAccount", "name": "default", "namespace": of}],
-            }),
-        ]);
+    pub fn grant_to(&self, namespace: &str) {
+        self.apply(&grant(namespace));
     }
 
     /// A namespace whose pods may read its ConfigMaps and Secrets.

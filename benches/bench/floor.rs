@@ -1,0 +1,48 @@
+//! The floor: a bare watch that writes one file when its event arrives.
+
+use std::{fs, sync::Arc};
+
+use futures_util::{AsyncBufReadExt, StreamExt};
+use parking_lot::Mutex;
+use serde_json::Value;
+
+use crate::{
+    node::{NAMESPACE, Node},
+    observer::Observer,
+};
+
+/// It does not even parse the event: the file gets the stamp that was announced for it.
+pub struct Floor {
+    observer: Observer,
+    stamp: Arc<Mutex<String>>,
+    _dir: tempfile::TempDir,
+}
+
+impl Floor {
+    /// It has a thread and a connection of its own, as a separate program would.
+    pub fn watch(node: &Node, plural: &str, name: &str) -> Self {
+        let list = format!("{plural}?fieldSelector=metadata.name%3D{name}");
+        let Value::String(version) = node.get(&list)["metadata"]["resourceVersion"].take() else { panic!() };
+        let (dir, stamp) = (tempfile::tempdir_in("/run").unwrap(), Arc::new(Mutex::new(String::new())));
+        let (draft, file, next) = (dir.path().join("draft"), dir.path().join("file"), stamp.clone());
+        let observer = Observer::new([file.clone()]);
+        let follow = async move {
+            let request =
+                http::Request::get(format!("{NAMESPACE}/{list}&watch=true&resourceVersion={version}")).body(Vec::new());
+            let events = kube::Client::try_default().await.unwrap().request_stream(request.unwrap()).await.unwrap();
+            let mut events = std::pin::pin!(events.lines());
+            while events.next().await.is_some()
+                && fs::write(&draft, &*next.lock()).and_then(|()| fs::rename(&draft, &file)).is_ok()
+            {}
+        };
+        std::thread::spawn(|| {
+            tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(follow)
+        });
+        Self { observer, stamp, _dir: dir }
+    }
+
+    pub fn announce(&self, stamp: &str) -> &Observer {
+        *self.stamp.lock() = stamp.into();
+        &self.observer
+    }
+}

@@ -1,0 +1,197 @@
+//! The API server, the driver's socket and the driver's process, as the node reaches them.
+
+use std::{
+    fs,
+    path::PathBuf,
+    time::{Duration, Instant},
+};
+
+use csi_projector::csi::proto::{
+    NodePublishVolumeRequest, NodeUnpublishVolumeRequest, VolumeCapability,
+    node_client::NodeClient,
+    volume_capability::{AccessMode, AccessType, MountVolume, access_mode::Mode},
+};
+use futures_util::{StreamExt, stream};
+use serde_json::{Value, json};
+use tokio::runtime::Runtime;
+use tonic::transport::Channel;
+
+use crate::support::{self, DRIVER, eventually, kubelet_root, names_in, when};
+
+pub const NAMESPACE: &str = "/api/v1/namespaces/default";
+/// How many calls are under way when many are to be made.
+const AT_ONCE: usize = 16;
+
+pub struct Node {
+    pub runtime: Runtime,
+    pub client: kube::Client,
+    channel: Channel,
+}
+
+pub struct Pod {
+    uid: String,
+    pub token: String,
+}
+
+/// Ten keys of `size` bytes each, of which `k0` starts with `stamp`.
+pub fn data(stamp: &str, size: usize) -> Value {
+    let value = |start: &str| format!("{start} {}", "x".repeat(size - start.len() - 1));
+    (0..10).map(|i| (format!("k{i}"), value(if i == 0 { stamp } else { "" }))).collect()
+}
+
+pub async fn send(client: kube::Client, method: &str, path: String, body: Vec<u8>) -> String {
+    let kind = if method == "PATCH" { "application/merge-patch+json" } else { "application/json" };
+    let request = http::Request::builder().method(method).uri(&path).header("content-type", kind).body(body);
+    client.request_text(request.unwrap()).await.unwrap_or_else(|error| panic!("{method} {path}: {error}"))
+}
+
+fn path_of(object: &Value) -> String {
+    format!("{NAMESPACE}/{}s", object["kind"].as_str().unwrap().to_lowercase())
+}
+
+impl Node {
+    /// Lets the `default` account read the namespace.
+    pub fn new() -> Self {
+        let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
+        let (client, channel) = runtime.block_on(async {
+            let dial = |_| async {
+                let socket =
+                    tokio::net::UnixStream::connect(format!("{}/plugins/{DRIVER}/csi.sock", kubelet_root())).await;
+                socket.map(hyper_util::rt::TokioIo::new)
+            };
+            (
+                kube::Client::try_default().await.unwrap(),
+                Channel::from_static("http://localhost").connect_with_connector_lazy(tower::service_fn(dial)),
+            )
+        });
+        let node = Self { runtime, client, channel };
+        for object in support::grant("default") {
+            let path = format!(
+                "/apis/rbac.authorization.k8s.io/v1/namespaces/default/{}s",
+                object["kind"].as_str().unwrap().to_lowercase()
+            );
+            node.call("POST", path, &object);
+        }
+        node
+    }
+
+    pub fn call(&self, method: &str, path: String, body: &Value) -> Value {
+        let body = if body.is_null() { Vec::new() } else { body.to_string().into() };
+        serde_json::from_str(&self.runtime.block_on(send(self.client.clone(), method, path, body))).unwrap_or_default()
+    }
+
+    pub fn get(&self, path: &str) -> Value {
+        self.call("GET", format!("{NAMESPACE}/{path}"), &Value::Null)
+    }
+
+    pub fn at_once<T>(&self, calls: impl Iterator<Item = impl Future<Output = T>>) -> Vec<T> {
+        self.runtime.block_on(stream::iter(calls).buffered(AT_ONCE).collect())
+    }
+
+    pub fn create(&self, objects: &[Value]) {
+        self.at_once(
+            objects.iter().map(|object| send(self.client.clone(), "POST", path_of(object), object.to_string().into())),
+        );
+    }
+
+    /// Replaces the object. The request is ready to go, so that awaiting it times the write alone.
+    pub fn write(&self, object: &Value) -> impl Future<Output = String> + use<> {
+        let path = format!("{}/{}", path_of(object), object["metadata"]["name"].as_str().unwrap());
+        send(
+            self.client.clone(),
+            if object["kind"] == "Pod" { "PATCH" } else { "PUT" },
+            path,
+            object.to_string().into(),
+        )
+    }
+
+    /// Creates the pods, and waits until they run.
+    pub fn start(&self, pods: &[Value]) -> Vec<Pod> {
+        self.create(pods);
+        let running = |pod: &Value| {
+            let path = format!("pods/{}", pod["metadata"]["name"].as_str().unwrap());
+            let pod = eventually("a pod", || when(self.get(&path), |pod| pod["status"]["phase"] == "Running"));
+            let bound = json!({"kind": "Pod", "apiVersion": "v1", "name": pod["metadata"]["name"], "uid": pod["metadata"]["uid"]});
+            let answer = self.call(
+                "POST",
+                format!("{NAMESPACE}/serviceaccounts/default/token"),
+                &json!({"spec": {"boundObjectRef": bound}}),
+            );
+            Pod {
+                uid: bound["uid"].as_str().unwrap().into(),
+                token: answer["status"]["token"].as_str().unwrap().into(),
+            }
+        };
+        let pods = pods.iter().map(running).collect();
+        // The kubelet has a little more to do for a pod after it starts.
+        std::thread::sleep(Duration::from_secs(3));
+        pods
+    }
+
+    pub fn delete_pods(&self) {
+        self.call("DELETE", format!("{NAMESPACE}/pods"), &Value::Null);
+        let left = || names_in(format!("{}/pods", kubelet_root()).as_ref()).len();
+        eventually("the pods to go", || when(left(), |left| *left == 1));
+    }
+
+    /// Calls the driver as the kubelet would, and gives the time that the call took.
+    pub fn publish(&self, pod: &Pod, volume: &str, attributes: Value) -> impl Future<Output = Duration> + use<> {
+        let target = pod.ours(volume);
+        fs::create_dir_all(target.parent().unwrap()).unwrap();
+        let mut request = NodePublishVolumeRequest {
+            volume_id: format!("{}-{volume}", pod.uid),
+            target_path: target.to_str().unwrap().into(),
+            volume_capability: Some(VolumeCapability {
+                access_type: Some(AccessType::Mount(MountVolume::default())),
+                access_mode: Some(AccessMode { mode: Mode::SingleNodeWriter.into() }),
+            }),
+            readonly: true,
+            secrets: [].into(),
+            volume_context: serde_json::from_value(attributes).unwrap(),
+        };
+        request
+            .volume_context
+            .insert("csi.storage.k8s.io/serviceAccount.tokens".into(), json!({"": {"token": pod.token}}).to_string());
+        let mut client = NodeClient::new(self.channel.clone());
+        async move {
+            let start = Instant::now();
+            client.node_publish_volume(request).await.unwrap();
+            start.elapsed()
+        }
+    }
+
+    pub async fn unpublish(&self, pod: &Pod, volume: &str) {
+        let target = pod.ours(volume);
+        let request = NodeUnpublishVolumeRequest {
+            volume_id: format!("{}-{volume}", pod.uid),
+            target_path: target.to_str().unwrap().into(),
+        };
+        NodeClient::new(self.channel.clone()).node_unpublish_volume(request).await.unwrap();
+        fs::remove_dir(target.parent().unwrap()).unwrap();
+    }
+}
+
+impl Pod {
+    pub fn ours(&self, volume: &str) -> PathBuf {
+        format!("{}/pods/{}/volumes/kubernetes.io~csi/{volume}/mount", kubelet_root(), self.uid).into()
+    }
+
+    pub fn built_in(&self, volume: &str) -> PathBuf {
+        format!("{}/pods/{}/volumes/kubernetes.io~projected/{volume}", kubelet_root(), self.uid).into()
+    }
+}
+
+/// The driver's directory in `/proc`.
+pub fn process() -> PathBuf {
+    format!("/proc/{}", eventually("the driver", || support::driver_in("/proc".as_ref()).ok_or(()))).into()
+}
+
+pub fn resident_mib() -> f64 {
+    support::resident_kib(&process()) as f64 / 1024.0
+}
+
+/// All the CPU time that the driver has used, with that of threads which have ended.
+pub fn cpu_time() -> Duration {
+    let pid = nix::unistd::Pid::from_raw(process().file_name().unwrap().to_str().unwrap().parse().unwrap());
+    nix::time::ClockId::pid_cpu_clock_id(pid).unwrap().now().unwrap().into()
+}

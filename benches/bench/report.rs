@@ -1,0 +1,145 @@
+//! The figures, held against their targets, as a table, JSON or a chart.
+
+use std::time::Duration;
+
+use serde::Serialize;
+
+pub const OURS: &str = "ConfigMap, csi-projector";
+pub const FLOOR: &str = "ConfigMap, the floor";
+pub const NUDGED: &str = "ConfigMap, built-in, nudged";
+pub const LEFT_ALONE: &str = "ConfigMap, built-in, left alone";
+
+/// In milliseconds.
+#[derive(Clone, Copy, Serialize)]
+pub struct Spread {
+    pub p50: f64,
+    pub p99: f64,
+    samples: usize,
+}
+
+impl Spread {
+    pub fn of(samples: &[Duration]) -> Self {
+        let mut sorted = samples.to_vec();
+        sorted.sort();
+        let percentile = |p: usize| sorted[(sorted.len() * p).div_ceil(100) - 1].as_secs_f64() * 1000.0;
+        Self { p50: percentile(50), p99: percentile(99), samples: sorted.len() }
+    }
+}
+
+#[derive(Clone, Copy, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Target {
+    AtMost(f64),
+    AtLeast(f64),
+    None,
+}
+
+#[derive(Serialize)]
+struct Timing {
+    name: String,
+    #[serde(flatten)]
+    milliseconds: Spread,
+}
+
+#[derive(Serialize)]
+struct Measure {
+    name: String,
+    value: f64,
+    unit: &'static str,
+    target: Target,
+    met: Option<bool>,
+}
+
+#[derive(Default, Serialize)]
+pub struct Report {
+    timings: Vec<Timing>,
+    measures: Vec<Measure>,
+}
+
+fn short(value: f64) -> String {
+    let decimals = [100.0, 10.0, 1.0].iter().position(|&bound| value >= bound || value.fract() == 0.0).unwrap_or(3);
+    format!("{value:.decimals$}")
+}
+
+impl Report {
+    pub fn timing(&mut self, name: &str, samples: &[Duration]) -> Spread {
+        let milliseconds = Spread::of(samples);
+        eprintln!("{name}: {} ms", short(milliseconds.p50));
+        self.timings.push(Timing { name: name.into(), milliseconds });
+        milliseconds
+    }
+
+    pub fn measure(&mut self, name: &str, value: f64, unit: &'static str, target: Target) {
+        let met = match target {
+            Target::AtMost(most) => Some(value <= most),
+            Target::AtLeast(least) => Some(value >= least),
+            Target::None => None,
+        };
+        self.measures.push(Measure { name: name.into(), value, unit, target, met });
+    }
+
+    fn spread(&self, name: &str) -> Option<Spread> {
+        self.timings.iter().find(|timing| timing.name == name).map(|timing| timing.milliseconds)
+    }
+
+    pub fn compare_with_built_in(&mut self) {
+        if let Some((ours, built_in)) = self.spread(OURS).zip(self.spread(LEFT_ALONE)) {
+            self.measure("built-in left alone / ours, p50", built_in.p50 / ours.p50, "×", Target::AtLeast(10_000.0));
+        }
+    }
+
+    /// In Markdown, with the columns lined up.
+    pub fn table(&self) -> String {
+        let timing =
+            |cells: [&str; 4]| format!("| {:<46} | {:>8} | {:>8} | {:>7} |\n", cells[0], cells[1], cells[2], cells[3]);
+        let measure =
+            |cells: [&str; 4]| format!("| {:<62} | {:>10} | {:<8} | {:<6} |\n", cells[0], cells[1], cells[2], cells[3]);
+        let mut table = timing(["time", "p50 ms", "p99 ms", "samples"]) + &timing(["---", "---:", "---:", "---:"]);
+        for Timing { name, milliseconds: Spread { p50, p99, samples } } in &self.timings {
+            table += &timing([name, &short(*p50), &short(*p99), &samples.to_string()]);
+        }
+        table +=
+            &format!("\n{}{}", measure(["measure", "result", "target", ""]), measure(["---", "---:", "---", "---"]));
+        for Measure { name, value, unit, target, met } in &self.measures {
+            let target = match target {
+                Target::AtMost(most) => format!("≤ {most}"),
+                Target::AtLeast(least) => format!("≥ {least}"),
+                Target::None => String::new(),
+            };
+            let verdict = met.map_or("", |met| if met { "met" } else { "missed" });
+            table += &measure([name, format!("{} {unit}", short(*value)).trim_end(), &target, verdict]);
+        }
+        table
+    }
+
+    /// A dot at p50 and a line out to p99, on a logarithmic axis.
+    pub fn chart(&self) -> String {
+        let x = |milliseconds: f64| 170.0 + milliseconds.max(1.0).log10() * 100.0;
+        let mut svg = String::from(concat!(
+            r#"<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 720 230" font-family="sans-serif" font-size="13">"#,
+            "\n<rect width=\"720\" height=\"230\" fill=\"white\"/>\n",
+            "<text x=\"12\" y=\"22\" font-weight=\"bold\">From a ConfigMap edit to the new file: median, and a line to p99</text>\n",
+        ));
+        for (power, label) in (0..).zip(["1 ms", "10 ms", "100 ms", "1 s", "10 s", "100 s"]) {
+            let x = x(10_f64.powi(power));
+            svg += &format!(
+                "<path d=\"M{x} 40V200\" stroke=\"#ddd\"/><text x=\"{x}\" y=\"218\" text-anchor=\"middle\" fill=\"#555\">{label}</text>\n"
+            );
+        }
+        for (row, name) in (0..).zip([FLOOR, OURS, NUDGED, LEFT_ALONE]) {
+            let Some(Spread { p50, p99, .. }) = self.spread(name) else { continue };
+            let (y, from, to, colour) = (68 + row * 38, x(p50), x(p99), if name == OURS { "#0b63c5" } else { "#666" });
+            let (label, value) = (
+                name.trim_start_matches("ConfigMap, "),
+                if p50 < 1000.0 { short(p50) + " ms" } else { short(p50 / 1000.0) + " s" },
+            );
+            svg += &format!(
+                "<g fill=\"{colour}\"><text x=\"12\" y=\"{}\">{label}</text><path d=\"M{from:.0} {y}H{to:.0}\" stroke=\"{colour}\" stroke-width=\"2\"/>\
+                 <circle cx=\"{from:.0}\" cy=\"{y}\" r=\"5\"/><text x=\"{from:.0}\" y=\"{}\" text-anchor=\"middle\">{value}</text></g>\n",
+                y + 4,
+                y - 10,
+            );
+        }
+        svg + "</svg>\n"
+    }
+}
