@@ -48,21 +48,6 @@ pub struct NodeStatus {
 pub struct Pod {
     pub metadata: Metadata,
     pub spec: PodSpec,
-    status: PodStatus,
-}
-
-#[derive(Debug, Default, PartialEq, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct PodStatus {
-    container_statuses: Vec<ContainerStatus>,
-    init_container_statuses: Vec<ContainerStatus>,
-}
-
-#[derive(Debug, Default, PartialEq, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct ContainerStatus {
-    name: String,
-    resources: Option<Resources>,
 }
 
 #[derive(Debug, Default, PartialEq, Deserialize)]
@@ -123,19 +108,9 @@ impl Pod {
         self.spec.containers.iter().chain(&self.spec.init_containers)
     }
 
-    fn status(&self, container: &str) -> Option<&ContainerStatus> {
-        self.status
-            .container_statuses
-            .iter()
-            .chain(&self.status.init_container_statuses)
-            .find(|each| each.name == container)
-    }
-
-    /// What the container has, which after a resize that the node put off is not what the spec asks for.
+    /// What the spec asks for. Like the built-in volume, this shows a resize that the node has put off.
     pub fn resources(&self, container: &str) -> Option<&Resources> {
-        let asked = &self.containers().find(|each| each.name == container)?.resources;
-        let granted = self.status(container).and_then(|status| status.resources.as_ref());
-        Some(granted.filter(|granted| **granted != Resources::default()).unwrap_or(asked))
+        self.containers().find(|each| each.name == container).map(|container| &container.resources)
     }
 
     /// The user that every container runs as, if they agree on one.
