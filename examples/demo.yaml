@@ -25,9 +25,11 @@ kind: Pod
 metadata: {name: demo}
 spec:
   serviceAccountName: demo
+  terminationGracePeriodSeconds: 1
   containers:
     - name: app
-      image: localhost/busybox:1
+      image: busybox:stable
+      command: [sleep, infinity]
       volumeMounts:
         - {name: projector, mountPath: /projector}
         - {name: built-in, mountPath: /built-in}

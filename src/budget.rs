@@ -51,8 +51,11 @@ pub struct Account {
     used: AtomicU64,
     /// Requests to the API server that are under way, open watches aside.
     pub requests: Semaphore,
-    /// Threads writing its volumes.
+    /// Threads rendering or writing its volumes.
     pub writers: Semaphore,
+    /// Child processes of each kind.
+    pub templates: Semaphore,
+    pub fetches: Semaphore,
 }
 
 /// Bytes taken from an account, and given back on drop.
@@ -81,6 +84,8 @@ impl Budget {
                 used: AtomicU64::new(0),
                 requests: Semaphore::new(Account::REQUESTS as usize),
                 writers: Semaphore::new(4),
+                templates: Semaphore::new(1),
+                fetches: Semaphore::new(1),
             });
             accounts.insert(namespace.to_owned(), Arc::downgrade(&account));
             account

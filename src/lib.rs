@@ -6,6 +6,7 @@
 mod admin;
 mod backoff;
 pub mod budget;
+pub mod child;
 pub mod cli;
 pub mod csi;
 pub mod fs;
@@ -13,4 +14,5 @@ pub mod input;
 pub mod manifest;
 mod metrics;
 pub mod projection;
+mod reload;
 pub mod volume;

@@ -136,7 +136,14 @@ pub fn fan_out(node: &Node, report: &mut Report) {
     let mounts: Vec<_> = names.iter().map(|_| tmpfs::Detached::new(&options).unwrap()).collect();
     let mut files = Files::default();
     for (name, text) in data("", 1024).as_object().unwrap() {
-        let file = File { data: text.as_str().unwrap().to_owned().into(), mode: 0o644, uid: 0, gid: 0, secret: false };
+        let file = File {
+            data: text.as_str().unwrap().to_owned().into(),
+            mode: 0o644,
+            uid: 0,
+            gid: 0,
+            is_link: false,
+            secret: false,
+        };
         files.insert(name.parse().unwrap(), file).unwrap();
     }
     let mut samples = [(); 3].map(|()| Vec::new());

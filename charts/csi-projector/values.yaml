@@ -20,6 +20,25 @@ trusted:
 # each for every pod that uses the driver. The API server's own, "", is always there.
 tokenRequests: []
 
+# The node's keys that a node source may show. A final * matches any ending.
+nodeKeys:
+  labels:
+    - topology.kubernetes.io/*
+    - kubernetes.io/arch
+    - kubernetes.io/os
+    - kubernetes.io/hostname
+    - node.kubernetes.io/instance-type
+  annotations: []
+
+# Puts the driver in the host's PID namespace.
+reload:
+  enabled: false
+
+git:
+  allow: [] # - {namespaces: [airflow], urls: ["https://git.example.com/data"]}
+  proxy: ""
+  timeout: 2m
+
 publishWait: 20s
 watchTimeout: 5m
 
@@ -31,6 +50,10 @@ limits:
   maxSources: 256
   maxFiles: 10000
   maxVolumeBytes: 64Mi
+  maxGitFiles: 50000
+  maxGitMiB: 256
+  templateMemoryMiB: 128
+  templateTime: 2s
 
 log:
   level: info
@@ -38,7 +61,7 @@ log:
 
 adminPort: 9809
 
-# Without limits.memory here, the chart works one out from limits.nodeBudgetMiB.
+# Without limits.memory here, the chart works one out from the limits above.
 resources:
   requests:
     cpu: 10m

@@ -18,7 +18,7 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     let object = Arc::new(Object::from_json(Kind::ConfigMap, r#"{"data": {"a": "1", "b": "2"}}"#).unwrap());
     let mut inputs = Inputs::default();
     inputs.objects = spec.needs(&inputs.pod).objects.into_iter().map(|query| (query, vec![object.clone()])).collect();
-    for (path, _) in render(&spec, &inputs).unwrap_or_default().iter() {
+    for (path, _) in render(&spec, &inputs).ok().and_then(|rendered| rendered.files).unwrap_or_default().iter() {
         assert!(!path.as_str().starts_with("..") && path.as_str().split('/').all(|name| !["", ".", ".."].contains(&name)));
     }
 });

@@ -11,6 +11,8 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
+use crate::child;
+
 #[derive(Parser)]
 #[command(version, about)]
 enum Command {
@@ -21,7 +23,10 @@ enum Command {
     /// Find faults in this driver's volumes, offline
     Check(check::Args),
     /// Show the files that each of this driver's volumes would hold
-    Render(render::Args),
+    Render(Box<render::Args>),
+    /// The confined process that the driver starts for a template or a git fetch
+    #[command(hide = true)]
+    Child(child::Bounds),
 }
 
 pub fn main() -> ExitCode {
@@ -30,6 +35,7 @@ pub fn main() -> ExitCode {
         Command::Convert(args) => convert::run(&args),
         Command::Check(args) => check::run(&args),
         Command::Render(args) => render::run(&args),
+        Command::Child(bounds) => child::serve(bounds).map(|()| ExitCode::SUCCESS),
     };
     outcome.unwrap_or_else(|error| {
         // A reader such as `head` has seen enough.

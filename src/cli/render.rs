@@ -6,9 +6,10 @@ use anyhow::Context;
 
 use super::input_file::InputFile;
 use crate::{
-    input,
+    budget::{self, Budget},
+    input::{self, Allowance, ChildOptions, Children, Derived, Stale},
     manifest::{self, Volume},
-    projection::{Files, Inputs, Kind, Limits, Node, Object, Query, Spec, names, render, yaml},
+    projection::{Files, Inputs, Kind, Limits, Node, NodeKeys, Object, Query, Size, Spec, names, yaml},
 };
 
 #[derive(clap::Args)]
@@ -19,7 +20,7 @@ pub struct Args {
     /// Print what comes from Secrets too
     #[arg(long)]
     show_secrets: bool,
-    /// Do not ask the cluster for objects that the files lack
+    /// Do not ask the cluster for objects that the files lack, and fetch no repository
     #[arg(long)]
     offline: bool,
     /// For objects that name none; by default the kubeconfig's
@@ -32,7 +33,11 @@ pub struct Args {
     #[arg(long, value_name = "NAME", default_value = names::DRIVER, value_parser = names::driver)]
     driver_name: String,
     #[command(flatten)]
+    node_keys: NodeKeys,
+    #[command(flatten)]
     limits: Limits,
+    #[command(flatten)]
+    children: ChildOptions,
 }
 
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
@@ -73,9 +78,10 @@ struct World<'a> {
 
 impl World<'_> {
     async fn files(&self, volume: &Volume<'_>) -> anyhow::Result<Files> {
-        let spec = Spec::parse(&volume.attributes(), &self.args.limits)?;
+        let spec = Arc::new(Spec::parse(&volume.attributes(), &self.args.limits)?);
         let mut inputs =
             Inputs { pod: Arc::new(volume.pod(&self.namespace).context("cannot read the pod")?), ..Inputs::default() };
+        (inputs.volume, inputs.node_keys) = (volume.name().into(), self.args.node_keys.clone().into());
         let needs = spec.needs(&inputs.pod);
         for query in needs.objects {
             let objects = self.objects(&query).await?;
@@ -85,7 +91,25 @@ impl World<'_> {
         if needs.node {
             inputs.node = self.node().await?;
         }
-        Ok(render(&spec, &inputs)?)
+        anyhow::ensure!(
+            !self.args.offline || needs.repositories.is_empty(),
+            "a gitRepo cannot be fetched with --offline"
+        );
+        // A person may fetch whatever they name. Which URLs a cluster allows is not known here.
+        let mut options = self.args.children.clone();
+        options.git.allow.extend(needs.repositories.into_iter().map(|url| Allowance("*".into(), url)));
+        let (plenty, stale) = (Size(u64::MAX / 2), Stale::default());
+        let account = Budget::new(budget::Options { node_budget: plenty, namespace_budget: plenty }).account("");
+        let mut derived = Derived::new(&Children::new(options, &self.args.limits), &account, &stale);
+        loop {
+            let rendered = derived.render(&spec, inputs.clone()).await?;
+            if let Some(files) = rendered.files {
+                rendered.warnings.iter().for_each(|warning| eprintln!("{}: warning: {warning}", volume.title()));
+                return Ok(files);
+            }
+            derived.error().map_or(Ok(()), Err)?;
+            stale.marked().await;
+        }
     }
 
     fn given(&self, kind: Kind) -> impl Iterator<Item = &yaml::Node> {
@@ -146,6 +170,7 @@ fn print(volume: &Volume, files: &Files, show_secrets: bool) -> std::io::Result<
     for (path, file) in files.iter() {
         write!(out, "  {:04o} {}:{} {}", file.mode, file.uid, file.gid, tame(path.as_str()))?;
         match str::from_utf8(&file.data) {
+            Ok(target) if file.is_link => writeln!(out, " -> {}", tame(target))?,
             _ if file.secret && !show_secrets => writeln!(out, " (secret; --show-secrets prints it)")?,
             Ok(text) => {
                 writeln!(out, " ({} bytes)", text.len())?;

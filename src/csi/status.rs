@@ -5,6 +5,7 @@ use std::io::ErrorKind;
 use tonic::{Code, Status};
 
 use crate::{
+    child::GitFault,
     input::{Fault, IdentityError},
     projection::RenderError,
     volume::{Error, Objection},
@@ -18,6 +19,7 @@ impl From<Error> for Status {
         let code = match &error {
             Error::Objection(Objection::Capability(_))
             | Error::Elsewhere(_)
+            | Error::Reload(_)
             | Error::Identity(IdentityError::NoToken | IdentityError::Lifetime { .. }) => Code::FailedPrecondition,
             Error::Spec(_) | Error::Objection(_) | Error::Render(RenderError::Invalid(_)) => Code::InvalidArgument,
             Error::Incompatible => Code::AlreadyExists,
@@ -30,7 +32,13 @@ impl From<Error> for Status {
                 Fault::Rejected(_) => Code::InvalidArgument,
                 Fault::Expired | Fault::Unavailable { .. } => Code::Unavailable,
             },
-            Error::Unread | Error::NoRecord => Code::Unavailable,
+            Error::Git(error) => match error.fault {
+                GitFault::Unavailable => Code::Unavailable,
+                GitFault::Refused | GitFault::NotAllowed => Code::PermissionDenied,
+                GitFault::NotFound => Code::NotFound,
+                GitFault::TooLarge => Code::ResourceExhausted,
+            },
+            Error::Unread | Error::Unfetched | Error::NoRecord | Error::Child(_) => Code::Unavailable,
             Error::Budget(_) | Error::Render(RenderError::TooLarge(_)) => Code::ResourceExhausted,
             Error::Io { source, .. } if source.kind() == ErrorKind::StorageFull => Code::ResourceExhausted,
             Error::Io { .. } => Code::Internal,

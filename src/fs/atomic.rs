@@ -34,14 +34,14 @@ pub fn write(root: &Dir, files: &Files) -> io::Result<()> {
 }
 
 /// Completes or undoes a write that was interrupted, from what is in the volume alone.
-pub fn settle(root: &Dir) -> io::Result<()> {
+pub(super) fn settle(root: &Dir) -> io::Result<()> {
     let Some((version, dir)) = current(root)? else { return root.remove(NEXT) };
     let entries = dir.entries()?;
     finish(root, entries.iter().filter_map(|(name, _)| name.to_str()).collect(), &version)
 }
 
 /// Whether the current version is exactly `files`.
-pub fn holds(root: &Dir, files: &Files) -> io::Result<bool> {
+pub(super) fn holds(root: &Dir, files: &Files) -> io::Result<bool> {
     current(root)?.map_or(Ok(false), |(_, dir)| tree::holds(&dir, files))
 }
 

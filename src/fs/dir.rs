@@ -34,6 +34,8 @@ pub struct Rights {
 }
 
 impl Rights {
+    pub const PRIVATE: Self = Self { mode: 0o600, uid: 0, gid: 0 };
+
     pub(super) fn of(stat: &FileStat) -> Self {
         Self { mode: stat.st_mode & 0o7777, uid: stat.st_uid, gid: stat.st_gid }
     }

@@ -3,10 +3,13 @@
 pub mod atomic;
 mod dir;
 mod fail_point;
+mod layout;
+mod plain;
 pub mod tmpfs;
 mod tree;
 
 pub use dir::{Dir, Rights, found};
+pub use layout::{Layout, settle};
 pub use tree::prepare_root;
 
 /// Runs `work` on a thread that may block.

@@ -33,6 +33,10 @@ pub fn prepare_root(root: &Dir, group: Option<u32>, mount_points: &BTreeSet<File
     paths.try_for_each(|path| make_dir(root, path, group).map(drop))
 }
 
+pub(super) fn create(dir: &Dir, name: &str, file: &File) -> io::Result<()> {
+    if file.is_link { dir.link(name, &file.data[..]) } else { dir.create(name, &file.data, file_rights(file)) }
+}
+
 /// Fills an empty directory.
 pub(super) fn write(root: &Dir, files: &Files) -> io::Result<()> {
     for path in files.directories() {
@@ -40,8 +44,8 @@ pub(super) fn write(root: &Dir, files: &Files) -> io::Result<()> {
     }
     for (path, file) in files.iter() {
         match path.split() {
-            ("", name) => root.create(name, &file.data, file_rights(file))?,
-            (parent, name) => root.dir(parent)?.create(name, &file.data, file_rights(file))?,
+            ("", name) => create(root, name, file)?,
+            (parent, name) => create(&root.dir(parent)?, name, file)?,
         }
     }
     Ok(())
@@ -70,6 +74,9 @@ pub(super) fn holds(root: &Dir, files: &Files) -> io::Result<bool> {
 }
 
 pub(super) fn holds_file(dir: &Dir, name: &str, file: &File) -> io::Result<bool> {
+    if file.is_link {
+        return Ok(same_kind(dir.read_link(name))?.is_some_and(|target| target.as_encoded_bytes() == file.data));
+    }
     let Some(stat) = same_kind(dir.stat(name))? else { return Ok(false) };
     Ok(stat.st_mode & nix::libc::S_IFMT == nix::libc::S_IFREG
         && Rights::of(&stat) == file_rights(file)

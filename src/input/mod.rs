@@ -2,11 +2,13 @@
 
 mod api;
 mod connections;
+mod derived;
 mod error;
 mod events;
 mod feed;
 mod identity;
 mod once;
+mod repositories;
 mod sources;
 mod stale;
 mod subscription;
@@ -16,10 +18,12 @@ mod watched;
 
 pub use api::{Api, OwnToken};
 pub use connections::{Dial, Io};
+pub use derived::{ChildOptions, Children, DeriveError, Derived};
 pub use error::{Fault, ReadError};
 pub use events::{Events, Severity};
 pub use identity::{Identity, IdentityError, Trust, check_lifetimes};
 pub use once::{read_node, read_objects};
+pub use repositories::{Allowance, GitError, GitOptions};
 pub use sources::{Cluster, Options, Sources};
 pub use stale::Stale;
 pub use subscription::Subscription;

@@ -6,7 +6,8 @@ use futures_util::future::try_join_all;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::{
-    Api, Credential, Fault, Identity, IdentityError, ReadError, Stale, Subscription, Tokens, Trust,
+    Api, ChildOptions, Children, Credential, Derived, Fault, Identity, IdentityError, ReadError, Stale, Subscription,
+    Tokens, Trust,
     feed::Subscriber,
     identity::{self, Reader},
     subscription::Watches,
@@ -16,7 +17,7 @@ use super::{
 use crate::{
     backoff::Backoff,
     budget::{Account, Budget},
-    projection::{Inputs, Kind, Limits, Node, Object, Pod, Query, Select, Size, Spec, duration},
+    projection::{Inputs, Kind, Limits, Node, NodeKeys, Object, Pod, Query, Select, Size, Spec, duration},
 };
 
 #[derive(Clone, Debug, clap::Args)]
@@ -30,11 +31,17 @@ pub struct Options {
     pub watch_timeout: Duration,
     #[command(flatten)]
     pub trust: Trust,
+    #[command(flatten)]
+    pub node_keys: NodeKeys,
+    #[command(flatten)]
+    pub children: ChildOptions,
 }
 
 pub struct Cluster {
     options: Options,
     own_account: Arc<Account>,
+    node_keys: Arc<NodeKeys>,
+    children: Arc<Children>,
     objects: Watches<Object>,
     pods: Watches<Pod>,
     nodes: Watches<Node>,
@@ -50,6 +57,8 @@ impl Cluster {
         }
         let mut cluster = Self {
             own_account: budget.account(""),
+            node_keys: options.node_keys.clone().into(),
+            children: Children::new(options.children.clone(), limits),
             objects: watches(api, &options, limits),
             pods: watches(api, &options, limits),
             nodes: watches(api, &options, limits),
@@ -102,6 +111,8 @@ impl Cluster {
             objects: needs.objects.into_iter().map(subscribe).collect(),
             node: needs.node.then(|| self.follow_as_driver(&self.nodes, node, subscriber())),
             audiences: needs.tokens.into_iter().map(|(audience, _)| audience).collect(),
+            node_keys: self.node_keys.clone(),
+            derived: Derived::new(&self.children, account, stale),
             identity,
             credential,
         })
@@ -113,7 +124,9 @@ pub struct Sources {
     credential: Arc<Credential>,
     objects: Vec<Subscription<Object>>,
     node: Option<Subscription<Node>>,
+    node_keys: Arc<NodeKeys>,
     audiences: Vec<String>,
+    pub derived: Derived,
 }
 
 impl Sources {
@@ -161,7 +174,7 @@ impl Sources {
     }
 
     /// `None` until everything has been read once.
-    pub fn inputs(&self, pod: Arc<Pod>, tokens: &Tokens) -> Option<Inputs> {
+    pub fn inputs(&self, pod: Arc<Pod>, volume: &str, tokens: &Tokens) -> Option<Inputs> {
         let objects =
             self.objects.iter().map(|object| Some((object.query().clone(), object.items()?))).collect::<Option<_>>()?;
         let node = match &self.node {
@@ -169,7 +182,8 @@ impl Sources {
             None => None,
         };
         let token = |audience: &String| Some((audience.clone(), tokens.get(audience)?.expose().to_owned().into()));
-        Some(Inputs { pod, node, objects, tokens: self.audiences.iter().filter_map(token).collect() })
+        let (tokens, node_keys) = (self.audiences.iter().filter_map(token).collect(), self.node_keys.clone());
+        Some(Inputs { pod, volume: volume.into(), node, node_keys, objects, tokens, ..Inputs::default() })
     }
 
     /// Why the inputs may be out of date.

@@ -127,6 +127,7 @@ pub(super) fn watch_url(api: &str, query: &Query, version: u64, timeout: Duratio
 fn url(api: &str, query: &Query, parameters: &[(&str, &str)]) -> String {
     let (fields, labels) = match &query.select {
         Select::Name(name) => (format!("metadata.name={name}"), String::new()),
+        Select::Labels(labels) => (String::new(), labels.to_string()),
         Select::OnNode(node) => (format!("spec.nodeName={node}"), String::new()),
         Select::Signer(signer, labels) => (format!("spec.signerName={signer}"), labels.to_string()),
     };

@@ -2,7 +2,7 @@
 
 use super::{Volume, emit::to_json, node_at, text_at, volumes};
 use crate::projection::{
-    Limits, Spec, SpecError, unknown,
+    Limits, Pod, Spec, SpecError, Updates, template, unknown,
     yaml::{Node, Style, Value},
 };
 
@@ -95,10 +95,20 @@ impl Report<'_> {
             Err(error) => return self.add_in_attribute(&error, true),
         };
         spec.warnings.iter().for_each(|warning| self.add_in_attribute(warning, false));
+        for error in spec.needs(&Pod::default()).templates.iter().filter_map(|text| template::check_syntax(text).err())
+        {
+            self.add_in_attribute(
+                &SpecError { at: "sources".into(), line: None, message: format!("in a template's text, {error}") },
+                true,
+            );
+        }
         let (Some(template), Ok(pod)) = (self.volume.template, self.volume.pod("")) else { return };
         for container in spec.needs(&pod).containers.iter().filter(|container| pod.resources(container).is_none()) {
             // Only a warning, since an admission webhook may add the container.
             self.add(self.volume.csi.line, false, format!("the pod has no container {container:?}; correct the name"));
+        }
+        if spec.reload.is_some() && pod.spec.host_network {
+            self.add(self.volume.csi.line, true, "reload is not possible on the host's network; remove the attribute");
         }
         let containers = ["containers", "initContainers"]
             .into_iter()
@@ -106,8 +116,15 @@ impl Report<'_> {
             .flat_map(Node::items);
         for mount in containers.filter_map(|container| container.get("volumeMounts")).flat_map(Node::items) {
             let is_partial = text_at(mount, &["subPath"]).or(text_at(mount, &["subPathExpr"])).is_some();
-            if is_partial && text_at(mount, &["name"]) == Some(self.volume.name()) {
-                self.add(mount.line, false, "a subPath mount gets no updates; mount the whole volume");
+            if is_partial
+                && matches!(spec.updates, Updates::Atomic | Updates::PerFile)
+                && text_at(mount, &["name"]) == Some(self.volume.name())
+            {
+                self.add(
+                    mount.line,
+                    false,
+                    "a subPath mount gets no updates; set updates: inPlace, or mount the whole volume",
+                );
             }
         }
     }

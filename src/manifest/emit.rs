@@ -2,7 +2,7 @@
 
 use serde_json::Value as Json;
 
-use crate::projection::yaml::{Node, Style, Value};
+use crate::projection::yaml::{self, Node, Style, Value};
 
 fn node(value: Value) -> Node {
     Node { value, line: 0, column: 0, span: 0..0 }
@@ -35,24 +35,13 @@ fn is_simple(text: &str) -> bool {
         && text.chars().all(|c| c.is_ascii_alphanumeric() || "._/+-~".contains(c))
 }
 
-fn quoted(text: &str) -> String {
-    // JSON leaves these as they are, but YAML forbids them or takes them for line breaks.
-    let escape = |c| match c {
-        '\x7f'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}' => {
-            format!("\\u{:04x}", u32::from(c))
-        }
-        _ => c.to_string(),
-    };
-    Json::from(text).to_string().chars().map(escape).collect()
-}
-
 /// On one line. With `json`, every string is in quotes.
 pub(super) fn flow(node: &Node, json: bool) -> String {
     let join = |parts: Vec<String>| parts.join(", ");
     match &node.value {
         _ if node.is_null() => "null".into(),
         Value::Scalar(text, Style::Plain) if is_simple(text) && !(json && to_json(node).is_string()) => text.clone(),
-        Value::Scalar(text, _) => quoted(text),
+        Value::Scalar(text, _) => yaml::from_json(&Json::from(text.as_str()).to_string()),
         Value::List(items) => format!("[{}]", join(items.iter().map(|item| flow(item, json)).collect())),
         Value::Map(entries) => {
             format!(

@@ -55,6 +55,12 @@ pub fn unknown(what: &str, name: &str, known: &[&str]) -> String {
     format!("unknown {what} {}; did you mean {nearest:?}? Known: {}", quote(name), known.join(", "))
 }
 
+/// The value that goes with one of a few words.
+pub(super) fn choice<T: Clone>(what: &str, word: &str, choices: &[(&str, T)]) -> Result<T, String> {
+    let chosen = choices.iter().find(|(name, _)| *name == word).map(|(_, value)| value.clone());
+    chosen.ok_or_else(|| unknown(what, word, &choices.iter().map(|(name, _)| *name).collect::<Vec<_>>()))
+}
+
 /// A node, and the way to it.
 #[derive(Clone)]
 pub(super) struct Field<'a> {

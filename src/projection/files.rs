@@ -18,6 +18,8 @@ pub struct File {
     pub mode: u32,
     pub uid: u32,
     pub gid: u32,
+    /// The data is then the link's target, and the mode and owner mean nothing.
+    pub is_link: bool,
     pub secret: bool,
 }
 
@@ -32,7 +34,7 @@ impl PartialEq for File {
     fn eq(&self, other: &Self) -> bool {
         // Two renders of one object share its buffer, so this seldom reads the bytes.
         let same_data = std::ptr::eq(&*self.data, &*other.data) || self.data == other.data;
-        same_data && (self.mode, self.uid, self.gid) == (other.mode, other.uid, other.gid)
+        same_data && (self.mode, self.uid, self.gid, self.is_link) == (other.mode, other.uid, other.gid, other.is_link)
     }
 }
 
@@ -42,6 +44,16 @@ pub struct Footprint {
     pub directories: u64,
     /// In whole pages.
     pub bytes: u64,
+}
+
+impl std::ops::AddAssign for Footprint {
+    fn add_assign(&mut self, more: Self) {
+        *self = Self {
+            files: self.files + more.files,
+            directories: self.directories + more.directories,
+            bytes: self.bytes + more.bytes,
+        };
+    }
 }
 
 /// A tree in which no path is both a file and a directory.
@@ -91,6 +103,18 @@ impl Files {
 
     pub fn has_directory(&self, path: &str) -> bool {
         self.directories.contains(path)
+    }
+
+    /// The most that the footprint can be after adding files with these paths and lengths.
+    pub(super) fn footprint_with<'a>(&self, more: impl Iterator<Item = (&'a FilePath, usize)>) -> Footprint {
+        let (mut footprint, mut new) = (self.footprint(), BTreeSet::new());
+        for (path, length) in more {
+            let directories =
+                path.directories().rev().take_while(|&path| !self.has_directory(path) && new.insert(path)).count();
+            footprint +=
+                Footprint { files: 1, directories: directories as u64, bytes: (length as u64).next_multiple_of(PAGE) };
+        }
+        footprint
     }
 
     pub fn footprint(&self) -> Footprint {

@@ -1,13 +1,13 @@
 //! What a spec needs from the cluster, and what it is given.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, HashMap},
     sync::Arc,
 };
 
 use bytes::Bytes;
 
-use super::{Node, Object, Pod, Query, RenderError};
+use super::{Data, Fetch, Node, NodeKeys, Object, Pod, Query, RenderError, RepositoryUrl, Tree, template::Job};
 
 /// The pod itself is always given.
 #[derive(Debug, Default)]
@@ -18,22 +18,58 @@ pub struct Needs {
     pub tokens: BTreeSet<(String, Option<u64>)>,
     /// The pod's containers that the spec names.
     pub containers: BTreeSet<String>,
+    /// Their texts.
+    pub templates: Vec<String>,
+    pub repositories: Vec<RepositoryUrl>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Inputs {
     pub pod: Arc<Pod>,
+    /// The volume's name in the pod.
+    pub volume: String,
+    pub node_keys: Arc<NodeKeys>,
     pub node: Option<Arc<Node>>,
     /// An empty list means that nothing matches. A query that was not read has no entry.
     pub objects: BTreeMap<Query, Vec<Arc<Object>>>,
     /// By audience.
     pub tokens: BTreeMap<String, Bytes>,
+    pub evaluated: Vec<(Job, Result<Bytes, String>)>,
+    pub trees: HashMap<Fetch, Arc<Tree>>,
 }
 
 impl Inputs {
     pub(super) fn objects(&self, query: &Query) -> Result<&[Arc<Object>], RenderError> {
         let objects = self.objects.get(query).map(Vec::as_slice);
         objects.ok_or_else(|| RenderError::Missing(format!("{query} has not been read")))
+    }
+
+    /// The keys of the object that a query by name gives, if it exists.
+    pub(super) fn data(&self, query: &Query) -> Result<Option<&BTreeMap<String, Bytes>>, RenderError> {
+        match self.objects(query)?.first().map(|object| &object.data) {
+            Some(Data::Held(data)) => Ok(Some(data)),
+            Some(Data::Withheld(why)) => Err(RenderError::TooLarge(format!("{query}: {why}"))),
+            None => Ok(None),
+        }
+    }
+
+    /// Roughly how many files' worth of work one pass over all of this is.
+    pub(super) fn bulk(&self) -> usize {
+        let keys = self
+            .objects
+            .values()
+            .flatten()
+            .map(|object| if let Data::Held(data) = &object.data { data.len() + 1 } else { 1 });
+        let notes = self
+            .pod
+            .metadata
+            .annotations
+            .iter()
+            .chain(&self.pod.metadata.labels)
+            .map(|(key, value)| key.len() + value.len());
+        1 + keys.sum::<usize>()
+            + notes.sum::<usize>() / 256
+            + self.trees.values().map(|tree| tree.entries.len()).sum::<usize>()
     }
 
     pub(super) fn node(&self) -> Result<&Node, RenderError> {

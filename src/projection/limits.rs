@@ -35,7 +35,7 @@ pub struct Limits {
     /// Nesting of the YAML in an attribute
     #[arg(long, value_name = "N", default_value_t = Self::DEFAULT.max_depth)]
     pub max_depth: usize,
-    /// Sources
+    /// Sources, and likewise the objects, selections, templates and repositories that they use
     #[arg(long, value_name = "N", default_value_t = Self::DEFAULT.max_sources)]
     pub max_sources: usize,
     /// Files, and likewise directories
@@ -44,6 +44,12 @@ pub struct Limits {
     /// Size of the files, each counted in whole pages
     #[arg(long, value_name = "SIZE", default_value_t = Self::DEFAULT.max_volume_bytes)]
     pub max_volume_bytes: Size,
+    /// Files, in a volume with a gitRepo source
+    #[arg(long, value_name = "N", default_value_t = Self::DEFAULT.max_git_files)]
+    pub max_git_files: u64,
+    /// Size of the files, in a volume with a gitRepo source; also of one fetch
+    #[arg(long, value_name = "SIZE", default_value_t = Self::DEFAULT.max_git_bytes)]
+    pub max_git_bytes: Size,
 }
 
 impl Limits {
@@ -53,7 +59,17 @@ impl Limits {
         max_sources: 256,
         max_files: 10_000,
         max_volume_bytes: Size(64 << 20),
+        max_git_files: 50_000,
+        max_git_bytes: Size(256 << 20),
     };
+
+    pub fn git_volume(&self) -> VolumeLimit {
+        VolumeLimit {
+            files: self.max_git_files,
+            bytes: self.max_git_bytes,
+            flags: ["--max-git-files", "--max-git-bytes"],
+        }
+    }
 
     pub(super) fn volume(&self) -> VolumeLimit {
         VolumeLimit {
@@ -73,7 +89,7 @@ pub struct VolumeLimit {
 }
 
 impl VolumeLimit {
-    pub(super) fn check(&self, footprint: Footprint) -> Result<(), String> {
+    pub fn check(&self, footprint: Footprint) -> Result<(), String> {
         let [files_flag, bytes_flag] = self.flags;
         if footprint.files > self.files {
             Err(format!("more than {} files ({files_flag})", self.files))

@@ -88,3 +88,17 @@ pub fn trust_bundle(text: &str) -> Result<String, String> {
     let valid = is_subdomain(name) && prefix.split(':').all(is_subdomain);
     checked(text, valid, "a bundle's name", "a name such as roots or example.com:signer:roots")
 }
+
+pub fn namespace(text: &str) -> Result<String, String> {
+    checked(
+        text,
+        text.len() <= 63 && is_dns_label(text),
+        "a namespace's name",
+        "up to 63 lower-case letters, digits and '-'",
+    )
+}
+
+/// Unlike a label's key, an annotation's may have capitals in its prefix.
+pub fn annotation_key(text: &str) -> Result<String, String> {
+    label_key(&text.to_ascii_lowercase()).map(|_| text.into())
+}

@@ -54,6 +54,7 @@ pub struct Query {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Select {
     Name(String),
+    Labels(Selector),
     OnNode(String),
     Signer(String, Selector),
 }
@@ -69,6 +70,7 @@ impl Query {
                     matches!(data, Data::Held(data) if data.get("signerName").is_some_and(|name| name == signer))
                         && labels.matches(&metadata.labels)
                 }
+                Select::Labels(labels) => labels.matches(&metadata.labels),
                 Select::OnNode(_) => false,
             }
     }
@@ -88,6 +90,7 @@ impl fmt::Display for Query {
             Select::Signer(signer, labels) => {
                 write!(f, "{}s of signer {signer:?} with labels {{{labels}}}", self.kind)?
             }
+            Select::Labels(labels) => write!(f, "{}s with labels {{{labels}}}", self.kind)?,
             Select::OnNode(node) => write!(f, "{}s on node {node:?}", self.kind)?,
         }
         match &self.namespace {

@@ -13,6 +13,14 @@ impl FilePath {
         &self.0
     }
 
+    /// Fails only if the result is too long.
+    pub fn under(self, directory: Option<&Self>) -> Result<Self, String> {
+        match directory {
+            Some(directory) => format!("{}/{}", directory.0, self.0).parse(),
+            None => Ok(self),
+        }
+    }
+
     /// The entry in the volume's root that leads here.
     pub fn first(&self) -> &str {
         self.0.split('/').next().unwrap_or_default()

@@ -48,12 +48,36 @@ pub struct NodeStatus {
 pub struct Pod {
     pub metadata: Metadata,
     pub spec: PodSpec,
+    status: PodStatus,
+}
+
+#[derive(Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct PodStatus {
+    container_statuses: Vec<ContainerStatus>,
+    init_container_statuses: Vec<ContainerStatus>,
+}
+
+#[derive(Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ContainerStatus {
+    name: String,
+    #[serde(rename = "containerID")]
+    container_id: String,
+    state: ContainerState,
+}
+
+#[derive(Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+struct ContainerState {
+    running: Option<IgnoredAny>,
 }
 
 #[derive(Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct PodSpec {
     pub service_account_name: String,
+    pub host_network: bool,
     pub security_context: SecurityContext,
     containers: Vec<Container>,
     init_containers: Vec<Container>,
@@ -64,7 +88,8 @@ pub struct PodSpec {
 #[serde(default, rename_all = "camelCase")]
 pub struct SecurityContext {
     pub fs_group: Option<u32>,
-    run_as_user: Option<u32>,
+    pub run_as_user: Option<u32>,
+    pub run_as_group: Option<u32>,
 }
 
 #[derive(Debug, Default, PartialEq, Deserialize)]
@@ -88,6 +113,8 @@ pub struct Resources {
 struct VolumeMount {
     name: String,
     mount_path: String,
+    sub_path: String,
+    sub_path_expr: String,
 }
 
 #[derive(Debug, Default, PartialEq, Deserialize)]
@@ -103,9 +130,28 @@ struct CsiVolume {
     node_publish_secret_ref: Option<IgnoredAny>,
 }
 
+/// The places in a volume that containers depend on.
+#[derive(Clone, Debug, Default)]
+pub struct Mounts {
+    /// Something else is mounted on each of these.
+    pub points: BTreeSet<FilePath>,
+    /// Each of these is mounted by itself.
+    pub sub_paths: BTreeSet<FilePath>,
+    /// A `subPathExpr` mounts some place that only the kubelet can work out.
+    pub has_unknown_sub_path: bool,
+}
+
 impl Pod {
     fn containers(&self) -> impl Iterator<Item = &Container> {
         self.spec.containers.iter().chain(&self.spec.init_containers)
+    }
+
+    fn status(&self, container: &str) -> Option<&ContainerStatus> {
+        self.status
+            .container_statuses
+            .iter()
+            .chain(&self.status.init_container_statuses)
+            .find(|each| each.name == container)
     }
 
     /// What the spec asks for. Like the built-in volume, this shows a resize that the node has put off.
@@ -113,20 +159,43 @@ impl Pod {
         self.containers().find(|each| each.name == container).map(|container| &container.resources)
     }
 
-    /// The user that every container runs as, if they agree on one.
-    pub(super) fn user(&self) -> Option<u32> {
-        let mut users =
-            self.containers().map(|each| each.security_context.run_as_user.or(self.spec.security_context.run_as_user));
-        let first = users.next()?;
-        first.filter(|_| users.all(|user| user == first))
+    /// A setting that all containers share, or all that mount `volume`.
+    pub(super) fn agreed(&self, volume: Option<&str>, pick: fn(&SecurityContext) -> Option<u32>) -> Option<u32> {
+        let mounts_it = |container: &&Container| {
+            volume.is_none_or(|name| container.volume_mounts.iter().any(|mount| mount.name == name))
+        };
+        let of_pod = pick(&self.spec.security_context);
+        let mut values =
+            self.containers().filter(mounts_it).map(|container| pick(&container.security_context).or(of_pod));
+        let first = values.next().unwrap_or(of_pod);
+        first.filter(|_| values.all(|value| value == first))
     }
 
     pub fn has_publish_secret(&self, volume: &str) -> bool {
         self.spec.volumes.iter().any(|each| each.name == volume && each.csi.node_publish_secret_ref.is_some())
     }
 
-    /// Where containers mount something else directly inside `volume`.
-    pub fn mount_points(&self, volume: &str) -> BTreeSet<FilePath> {
+    /// The name and the runtime's id of each container that runs. Of init containers, only `named`.
+    pub fn running<'a>(&'a self, named: Option<&'a str>) -> impl Iterator<Item = (&'a str, &'a str)> {
+        let statuses = named.map_or_else(
+            || self.status.container_statuses.iter().collect::<Vec<_>>(),
+            |name| self.status(name).into_iter().collect(),
+        );
+        let running = statuses.into_iter().filter(|status| status.state.running.is_some());
+        running.filter_map(|status| Some((status.name.as_str(), status.container_id.split_once("://")?.1)))
+    }
+
+    pub fn mounts(&self, volume: &str) -> Mounts {
+        let own =
+            || self.containers().flat_map(|container| &container.volume_mounts).filter(|mount| mount.name == volume);
+        Mounts {
+            points: self.mount_points(volume),
+            sub_paths: own().flat_map(|mount| mount.sub_path.parse()).collect(),
+            has_unknown_sub_path: own().any(|mount| !mount.sub_path_expr.is_empty()),
+        }
+    }
+
+    fn mount_points(&self, volume: &str) -> BTreeSet<FilePath> {
         let mut points = BTreeSet::new();
         for container in self.containers() {
             let paths: Vec<_> = container.volume_mounts.iter().map(|mount| clean(&mount.mount_path)).collect();

@@ -1,24 +1,47 @@
 //! A volume's attributes, parsed and checked.
 
-use std::{cell::RefCell, collections::BTreeMap};
+use std::{cell::RefCell, collections::BTreeMap, time::Duration};
 
 use super::{
-    Kind, Limits, Needs, Pod, VolumeLimit,
-    field::{Field, SpecError, unknown},
+    Inputs, Kind, Limits, Needs, Pod, Reload, VolumeLimit, duration,
+    field::{Field, SpecError, choice, unknown},
     mode::Mode,
-    source::{self, Source},
+    owner::{Id, Owner},
+    source::{self, Listed},
     yaml,
 };
 
 pub type Attributes = BTreeMap<String, String>;
 
-const KNOWN: &[&str] = &["sources", "configMap", "secret", "defaultMode"];
+const KNOWN: &[&str] = &["sources", "configMap", "secret", "defaultMode", "uid", "gid", "updates", "stagger", "reload"];
+
+/// How a change reaches the files.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Updates {
+    Atomic,
+    PerFile,
+    InPlace,
+    Never,
+}
+
+const UPDATES: &[(&str, Updates)] = &[
+    ("atomic", Updates::Atomic),
+    ("perFile", Updates::PerFile),
+    ("inPlace", Updates::InPlace),
+    ("never", Updates::Never),
+];
 
 #[derive(Debug)]
 pub struct Spec {
-    pub(super) sources: Vec<Box<dyn Source>>,
+    pub(super) sources: Vec<Listed>,
     pub(super) default_mode: Mode,
+    pub(super) owner: Owner,
+    pub updates: Updates,
+    pub stagger: Duration,
+    pub reload: Option<Reload>,
     pub limit: VolumeLimit,
+    /// Roughly how many passes over its inputs a render makes.
+    passes: usize,
     /// Valid, but probably not what was meant.
     pub warnings: Vec<SpecError>,
 }
@@ -37,19 +60,61 @@ impl Spec {
             ));
         }
         let reader = Reader { attributes, limits, warnings: RefCell::default() };
-        Ok(Self {
+        let mut spec = Self {
             sources: reader.sources()?,
             default_mode: reader.text("defaultMode", Mode::from_attribute)?.unwrap_or(Mode(0o644)),
+            owner: Owner { uid: reader.text("uid", Id::user)?, gid: reader.text("gid", Id::group)? },
+            updates: reader.text("updates", |word| choice("value", word, UPDATES))?.unwrap_or(Updates::Atomic),
+            stagger: reader.text("stagger", duration)?.unwrap_or_default(),
+            reload: reader.yaml("reload", Reload::parse)?,
             limit: limits.volume(),
+            passes: 1 + size / 32,
             warnings: reader.warnings.into_inner(),
-        })
+        };
+        let needs = spec.needs(&Pod::default());
+        spec.check_whole(&needs, limits)?;
+        if !needs.repositories.is_empty() {
+            spec.limit = limits.git_volume();
+        }
+        Ok(spec)
+    }
+
+    /// Refuses parts that are each valid, but not together.
+    fn check_whole(&self, needs: &Needs, limits: &Limits) -> Result<(), SpecError> {
+        let (is_frozen, is_staggered) = (self.updates == Updates::Never, !self.stagger.is_zero());
+        let uses = [needs.objects.len(), needs.templates.len(), needs.repositories.len()];
+        let (attribute, fault) = if uses.into_iter().any(|count| count > limits.max_sources) {
+            (
+                "sources",
+                format!(
+                    "uses more than {} objects, selections, templates or repositories (--max-sources)",
+                    limits.max_sources
+                ),
+            )
+        } else if self.updates == Updates::InPlace && !needs.repositories.is_empty() {
+            ("updates", "inPlace does not go with gitRepo; use atomic or perFile".into())
+        } else if is_frozen && (is_staggered || self.reload.is_some()) {
+            ("updates", "never leaves nothing to stagger or reload; remove one or the other".into())
+        } else if !needs.tokens.is_empty() && (is_frozen || is_staggered) {
+            (
+                if is_frozen { "updates" } else { "stagger" },
+                "would let the service account token expire; give the token a volume of its own".into(),
+            )
+        } else {
+            return Ok(());
+        };
+        Err(SpecError::new(attribute, fault))
+    }
+
+    /// Whether a render is sure to be over in a few milliseconds.
+    pub fn is_quick(&self, inputs: &Inputs) -> bool {
+        self.passes.saturating_mul(inputs.bulk()) <= 4096
     }
 
     pub fn needs(&self, pod: &Pod) -> Needs {
         let mut needs = Needs::default();
-        for source in &self.sources {
-            source.needs(pod, &mut needs);
-        }
+        self.sources.iter().for_each(|listed| listed.source.needs(pod, &mut needs));
+        self.reload.iter().for_each(|reload| reload.needs(pod, &mut needs));
         needs
     }
 }
@@ -78,7 +143,7 @@ impl Reader<'_> {
     }
 
     /// The one-line attributes come first, so that `sources` wins where paths meet.
-    fn sources(&self) -> Result<Vec<Box<dyn Source>>, SpecError> {
+    fn sources(&self) -> Result<Vec<Listed>, SpecError> {
         let config_map = self.text("configMap", |name| source::whole_object(Kind::ConfigMap, name))?;
         let secret = self.text("secret", |name| source::whole_object(Kind::Secret, name))?;
         let listed = self.yaml("sources", |field| source::parse_list(field, self.limits))?;

@@ -30,20 +30,22 @@ fn inputs(spec: &Spec, pod: Value) -> Inputs {
         let object = object(&query).map(|json| Arc::new(Object::from_json(query.kind, &json.to_string()).unwrap()));
         (query, object.into_iter().collect())
     };
-    let node = json!({"metadata": {"name": "node1"}, "status": {"allocatable": {"cpu": "3500m"}}});
+    let node = json!({"metadata": {"name": "node1", "labels": {"a.io/zone": "z", "hidden": ""}, "annotations": {"a.io/note": ""}}, "status": {"allocatable": {"cpu": "3500m"}}});
     let objects = spec.needs(&pod).objects.into_iter().map(read).collect();
     Inputs {
         pod,
         objects,
         node: serde_json::from_value(node).unwrap(),
         tokens: [("vault".into(), "jwt".into())].into(),
+        node_keys: NodeKeys { labels: vec!["a.io/*".into()], annotations: Vec::new() }.into(),
+        ..Inputs::default()
     }
 }
 
 /// One `path mode uid:gid data` for each file, or the error.
 fn outcome_in(attributes: &Attributes, pod: Value, limits: &Limits) -> Result<Vec<String>, String> {
     let spec = Spec::parse(attributes, limits).map_err(|error| error.to_string())?;
-    let files = render(&spec, &inputs(&spec, pod)).map_err(|error| error.to_string())?;
+    let files = render(&spec, &inputs(&spec, pod)).map_err(|error| error.to_string())?.files.unwrap();
     let line = |(path, file): (&FilePath, &File)| {
         format!("{} {:o} {}:{} {}", path.as_str(), file.mode, file.uid, file.gid, String::from_utf8_lossy(&file.data))
     };
@@ -178,7 +180,7 @@ fn only_mounts_directly_inside_a_volume_need_a_directory() {
         [("v", "/etc/app/"), ("a", "/etc/app/./x/y"), ("b", "/etc/app/x/y/z"), ("c", "/etc/apple"), ("d", "/etc")];
     let mounts = mounts.map(|(name, path)| json!({"name": name, "mountPath": path}));
     let pod: Pod = serde_json::from_value(json!({"spec": {"initContainers": [{"volumeMounts": mounts}]}})).unwrap();
-    assert_eq!(pod.mount_points("v"), ["x/y".parse().unwrap()].into());
+    assert_eq!(pod.mounts("v").points, ["x/y".parse().unwrap()].into());
 }
 
 #[test]
@@ -302,4 +304,68 @@ fn a_token_belongs_to_the_user_that_all_containers_share() {
         json!({"sources": "- podCertificate: {signerName: a.b/c}"}),
         "podCertificate (line 1): only the kubelet",
     );
+}
+
+#[test]
+fn a_uid_makes_modes_exact_whatever_the_fs_group() {
+    let mut pod = pod();
+    pod["spec"]["securityContext"] = json!({"fsGroup": 2000, "runAsUser": 7, "runAsGroup": 8});
+    let sources =
+        "- secret: {name: db, items: [{key: a, path: a}, {key: a, path: b, uid: 5, gid: runAsGroup, mode: 0400}]}";
+    let with = |name: &str, value: &str| {
+        outcome_in(
+            &attributes(json!({"sources": sources, "defaultMode": "0600", name: value})),
+            pod.clone(),
+            &Limits::DEFAULT,
+        )
+    };
+    assert_eq!(with("uid", "runAsUser").unwrap(), ["a 600 7:2000 hunter2", "b 400 5:8 hunter2"]);
+    assert_eq!(with("gid", "9").unwrap(), ["a 640 0:9 hunter2", "b 400 5:8 hunter2"]);
+    assert_refused(json!({"secret": "db", "uid": "runAsUser"}), "do not share one runAsUser");
+    for uid in ["-1", "0100", "root", "4294967295"] {
+        assert_refused(json!({"secret": "db", "uid": uid}), "is neither a number");
+    }
+}
+
+#[test]
+fn a_pod_sees_only_the_nodes_allowed_keys() {
+    let node = |field: &str| {
+        format!("- {{node: {{items: [{{path: f, fieldRef: {{fieldPath: \"metadata.{field}\"}}}}]}}, prefix: n}}")
+    };
+    assert_eq!(files(&node("name")), ["n/f 644 0:0 node1"]);
+    assert_eq!(files(&node("labels")), ["n/f 644 0:0 a.io/zone=\"z\""]);
+    assert_eq!(files(&node("annotations")), ["n/f 644 0:0 "]);
+    assert_refused(json!({"sources": node("labels['hidden']")}), "nodeKeys.labels");
+}
+
+#[test]
+fn additions_that_do_not_fit_are_refused_with_the_fix() {
+    let (git, token) = ("- gitRepo: {repository: 'https://a.b/c'}", "- serviceAccountToken: {path: t}");
+    let many = (0..257).map(|i| format!("n{i}")).collect::<Vec<_>>().join(",");
+    for (value, text) in [
+        (json!({"sources": git, "updates": "inPlace"}), "use atomic or perFile"),
+        (json!({"sources": token, "updates": "never"}), "a volume of its own"),
+        (json!({"secret": "db", "updates": "perfile"}), "did you mean \"perFile\""),
+        (json!({"secret": "db", "stagger": "60"}), "give it a unit"),
+        (json!({"secret": "db", "updates": "never", "stagger": "1s"}), "nothing to stagger"),
+        (json!({"secret": "db", "reload": "http: {port: 80, host: example.com}"}), "unknown field \"host\""),
+        (
+            json!({"secret": "db", "reload": "http: {port: 80, path: \"/ HTTP/1.1\\r\\nHost: x\"}"}),
+            "is not a URL's path",
+        ),
+        (json!({"secret": "db", "reload": "signal: {container: app, name: KILL}"}), "unknown signal"),
+        (json!({"sources": "- gitRepo: {repository: 'https://u:hunter2@a.b/c'}"}), "name it in basicAuth"),
+        (json!({"sources": "- secret: {name: db, selector: {}}"}), "exclude each other"),
+        (json!({"sources": "- secret: {name: db, namespaces: [a]}"}), "goes with a selector only"),
+        (json!({"sources": "- secret: {name: db, namespace: '*'}"}), "is not a namespace's name"),
+        (json!({"sources": "- secret: {selector: {}, path: '{Name}'}"}), "unknown placeholder"),
+        (json!({"sources": format!("- secret: {{selector: {{}}, namespaces: [{many}]}}")}), "--max-sources"),
+        (json!({"sources": "- {secret: {name: db}, prefix: ../x}"}), "'..' element"),
+        (
+            json!({"sources": "- template: {path: f, text: '', inputs: {my-db: {secret: {name: db}}}}"}),
+            "cannot be a name",
+        ),
+    ] {
+        assert_refused(value, text);
+    }
 }

@@ -127,6 +127,13 @@ pub fn parse(text: &str, max_depth: usize) -> Result<Vec<Node>, Error> {
     Ok(builder.documents)
 }
 
+/// JSON is YAML once a few more characters are escaped, which YAML forbids or takes for line breaks.
+pub fn from_json(json: &str) -> String {
+    let is_special =
+        |c| matches!(c, '\x7f'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}');
+    json.chars().map(|c| if is_special(c) { format!("\\u{:04x}", u32::from(c)) } else { c.to_string() }).collect()
+}
+
 fn hint(text: &str, line: usize) -> &'static str {
     let hint = |line: &str| match line.trim_start_matches(' ') {
         line if line.starts_with('\t') => Some("; indent with spaces, not tabs"),

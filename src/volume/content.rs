@@ -5,9 +5,9 @@ use std::{io, sync::Arc};
 use super::{Error, Target, context::Options};
 use crate::{
     budget::{Account, Charge},
-    fs::{self, Dir, atomic, tmpfs},
+    fs::{self, Dir, Layout, tmpfs},
     metrics::{METRICS, Part},
-    projection::{Files, PAGE, Pod, Spec},
+    projection::{Files, Mounts, PAGE, Pod, Spec, Updates},
 };
 
 /// The kernel's memory for a file, a link or a directory, besides its data.
@@ -16,10 +16,18 @@ const INODE: u64 = 1024;
 const OVERHEAD: u64 = 64 << 10;
 
 pub(super) struct Content {
+    mounts: Mounts,
     /// `None` when only the volume itself can tell: after a restart, or a failed write.
     written: Option<Files>,
     charge: Charge,
     counted: Option<Part>,
+}
+
+#[derive(PartialEq)]
+pub(super) enum Change {
+    None,
+    HeldBack,
+    Written,
 }
 
 /// Each file may also have a top-level link.
@@ -28,24 +36,23 @@ fn cost(files: &Files) -> u64 {
     footprint.bytes + (2 * footprint.files + footprint.directories + 2) * INODE
 }
 
-/// Asks the kernel, since a removed file still takes memory while a reader has it open.
-fn in_use(root: &Dir) -> Result<u64, Error> {
-    let usage = tmpfs::usage(root).map_err(Error::io("measure the volume"))?;
-    Ok(OVERHEAD + usage.bytes + usage.inodes * INODE)
-}
-
-fn root(target: &Target) -> Result<Dir, Error> {
+pub(super) fn root(target: &Target) -> Result<Dir, Error> {
     let root =
         tmpfs::open(target.path()).and_then(|root| root.ok_or_else(|| io::Error::other("it is no longer mounted")));
     root.map_err(Error::io("open the volume"))
 }
 
 impl Content {
+    fn new(target: &Target, pod: &Pod, account: &Arc<Account>) -> Self {
+        Self { mounts: pod.mounts(target.volume()), written: None, charge: account.charge(), counted: None }
+    }
+
     /// Takes over a volume that is mounted already.
-    pub fn resume(target: &Target, account: &Arc<Account>) -> Result<Self, Error> {
-        let mut charge = account.charge();
-        charge.force(in_use(&root(target)?)?);
-        Ok(Self { written: None, charge, counted: None })
+    pub fn resume(target: &Target, pod: &Pod, account: &Arc<Account>) -> Result<Self, Error> {
+        let mut content = Self::new(target, pod, account);
+        let in_use = content.measure(&root(target)?)?;
+        content.charge.force(in_use);
+        Ok(content)
     }
 
     /// Makes a tmpfs and fills it, without attaching it anywhere.
@@ -57,10 +64,9 @@ impl Content {
         files: Files,
         account: &Arc<Account>,
     ) -> Result<(Self, tmpfs::Detached), Error> {
-        let mount_points = pod.mount_points(target.volume());
-        let mount_point_count: u64 = mount_points.iter().map(|point| point.directories().count() as u64 + 1).sum();
-        let mut charge = account.charge();
-        charge.resize(OVERHEAD + 2 * cost(&files) + mount_point_count * INODE)?;
+        let mut content = Self::new(target, pod, account);
+        let directories: u64 = content.mounts.points.iter().map(|point| point.directories().count() as u64 + 1).sum();
+        content.charge.resize(OVERHEAD + 2 * cost(&files) + directories * INODE)?;
         let mount = tmpfs::Detached::new(&tmpfs::Options {
             source: &options.driver_name,
             // Two versions, and a page for each top-level link whose text is too long for its inode.
@@ -70,9 +76,12 @@ impl Content {
         });
         let mount = mount.map_err(Error::io("make a tmpfs"))?;
         let root = mount.root().map_err(Error::io("open the volume"))?;
-        fs::prepare_root(&root, files.group, &mount_points).map_err(Error::io("prepare the volume"))?;
-        let mut content = Self { written: None, charge, counted: None };
-        content.write(&root, files)?;
+        fs::prepare_root(&root, files.group, &content.mounts.points).map_err(Error::io("prepare the volume"))?;
+        content
+            .layout(&root, spec.updates)
+            .write(&files, Some(&Files::default()))
+            .map_err(Error::io("write the volume"))?;
+        content.keep(&root, files)?;
         Ok((content, mount))
     }
 
@@ -84,32 +93,49 @@ impl Content {
         self.written.as_ref() == Some(files)
     }
 
-    /// Returns whether anything had to be written.
-    pub fn update(&mut self, target: &Target, files: Files) -> Result<bool, Error> {
+    /// Writes `files` if they differ from what is there, and if `may_write` then agrees.
+    pub fn update(
+        &mut self,
+        target: &Target,
+        updates: Updates,
+        files: Files,
+        may_write: impl FnOnce() -> Result<bool, Error>,
+    ) -> Result<Change, Error> {
         let root = root(target)?;
-        if self.written.take().is_none() {
-            let holds = atomic::settle(&root).and_then(|()| atomic::holds(&root, &files));
+        if self.written.is_none() {
+            let holds = fs::settle(&root).and_then(|()| self.layout(&root, updates).holds(&files));
             if holds.map_err(Error::io("read the volume"))? {
-                return self.keep(&root, files).map(|()| false);
+                return self.keep(&root, files).map(|()| Change::None);
             }
         }
-        self.write(&root, files).map(|()| true)
+        let needed = self.measure(&root)? + cost(&files);
+        self.charge.resize(needed.max(self.charge.bytes()))?;
+        if !may_write()? {
+            return Ok(Change::HeldBack);
+        }
+        let before = self.written.take();
+        self.layout(&root, updates).write(&files, before.as_ref()).map_err(Error::io("write the volume"))?;
+        self.keep(&root, files).map(|()| Change::Written)
     }
 
-    fn write(&mut self, root: &Dir, files: Files) -> Result<(), Error> {
-        self.charge.resize(in_use(root)? + cost(&files))?;
-        atomic::write(root, &files).map_err(Error::io("write the volume"))?;
-        self.keep(root, files)
+    fn layout<'a>(&'a self, root: &'a Dir, updates: Updates) -> Layout<'a> {
+        Layout { root, updates, mounts: &self.mounts }
+    }
+
+    /// Asks the kernel, since a removed file still takes memory while a reader has it open.
+    fn measure(&mut self, root: &Dir) -> Result<u64, Error> {
+        let usage = tmpfs::usage(root).map_err(Error::io("measure the volume"))?;
+        self.counted = Some(Part::of(&METRICS.tmpfs_bytes, usage.bytes));
+        Ok(OVERHEAD + usage.bytes + usage.inodes * INODE)
     }
 
     /// Room for the next version stays reserved, so that an edit of the same size always fits.
     fn keep(&mut self, root: &Dir, files: Files) -> Result<(), Error> {
-        let in_use = in_use(root)?;
+        let in_use = self.measure(root)?;
         // Where the budget has no room for that, the volume keeps what it had.
         if self.charge.resize(in_use + cost(&files)).is_err() {
             self.charge.force(in_use.max(self.charge.bytes()));
         }
-        self.counted = Some(Part::of(&METRICS.tmpfs_bytes, files.footprint().bytes));
         self.written = Some(files);
         Ok(())
     }

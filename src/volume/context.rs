@@ -10,6 +10,7 @@ use crate::{
     fs::blocking,
     input::{self, Api, Cluster, Events},
     projection::{Limits, duration, names},
+    reload::Reloaders,
 };
 
 #[derive(Clone, Debug, clap::Parser)]
@@ -27,6 +28,9 @@ pub struct Options {
     /// SELinux label for every volume
     #[arg(long, value_name = "LABEL")]
     pub selinux_context: Option<String>,
+    /// Allow the reload attribute, for which the driver must be in the host's PID namespace
+    #[arg(long)]
+    pub reload: bool,
     #[command(flatten)]
     pub input: input::Options,
     #[command(flatten)]
@@ -45,7 +49,8 @@ impl Options {
 pub(super) struct Context {
     pub options: Options,
     pub cluster: Cluster,
-    pub events: Events,
+    pub events: Arc<Events>,
+    pub reloaders: Reloaders,
     pub budget: Arc<Budget>,
     pub store: Store,
     /// The one target that each volume id is published at.
@@ -59,7 +64,8 @@ impl Context {
         let (dir, driver) = (options.plugin_dir(), options.driver_name.clone());
         Ok(Self {
             store: blocking(move || Store::open(&dir, &driver)).await?,
-            events: Events::start(api, &options.driver_name, &options.input.node_name),
+            events: Events::start(api, &options.driver_name, &options.input.node_name).into(),
+            reloaders: Reloaders::default(),
             ids: Mutex::default(),
             cluster,
             budget,

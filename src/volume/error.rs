@@ -4,7 +4,8 @@ use std::{io, path::PathBuf};
 
 use crate::{
     budget::Exceeded,
-    input::{IdentityError, ReadError},
+    child::Failure,
+    input::{DeriveError, GitError, IdentityError, ReadError},
     projection::{RenderError, SpecError},
 };
 
@@ -36,6 +37,14 @@ pub enum Error {
     Budget(#[from] Exceeded),
     #[error("cannot {action}: {source}. Check the node's free memory and disk, and the driver's log")]
     Io { action: &'static str, source: io::Error },
+    #[error(transparent)]
+    Git(#[from] GitError),
+    #[error("a git repository is still being fetched. The fetch goes on, for the kubelet's next try")]
+    Unfetched,
+    #[error("cannot render a template: {0}. This is retried; check the node's load and memory")]
+    Child(Failure),
+    #[error("reload is not possible: {0}")]
+    Reload(&'static str),
     #[error("the call was cancelled")]
     Cancelled,
 }
@@ -49,6 +58,17 @@ pub enum Objection {
     PublishSecret,
     #[error("{0}")]
     Capability(&'static str),
+}
+
+impl From<DeriveError> for Error {
+    fn from(error: DeriveError) -> Self {
+        match error {
+            DeriveError::Render(error) => error.into(),
+            DeriveError::Git(error) => error.into(),
+            DeriveError::Budget(error) => error.into(),
+            DeriveError::Child(failure) => Self::Child(failure),
+        }
+    }
 }
 
 impl Error {

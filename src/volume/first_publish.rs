@@ -7,26 +7,25 @@ use tokio::time::{Instant, timeout_at};
 use super::{
     Error, Objection, Request, Target,
     content::Content,
-    context::{Claim, Context},
-    live::{Config, Following, Volume},
+    context::Context,
+    delivery::check_reload,
+    follower::Follower,
+    live::{Config, Volume},
     store::Record,
 };
 use crate::{
     budget::Account,
+    child::GitFault,
     fs::blocking,
-    input::{Sources, Stale, Subscription, Tokens, check_lifetimes},
-    projection::{Files, Pod, RenderError, Spec, render},
+    input::{Sources, Subscription, check_lifetimes},
+    projection::{Files, Pod, RenderError, Spec, Updates},
 };
 
 /// All that the volume needs, held in memory. Dropping it leaves nothing behind.
 pub(super) struct Prepared {
-    context: Arc<Context>,
-    target: Target,
-    claim: Claim,
-    record: Record,
+    config: Config,
     spec: Arc<Spec>,
-    tokens: Tokens,
-    stale: Stale,
+    follower: Follower,
     pods: Subscription<Pod>,
     pod: Arc<Pod>,
     account: Arc<Account>,
@@ -41,83 +40,111 @@ pub(super) async fn prepare(context: &Arc<Context>, target: &Target, request: Re
         return Err(objection.into());
     }
     let spec = Arc::new(Spec::parse(&attributes, &context.options.limits)?);
-    let claim = context.claim(&volume_id, target)?;
-    let (deadline, stale) = (Instant::now() + context.options.publish_wait, Stale::default());
+    let _claim = context.claim(&volume_id, target)?;
+    let (deadline, mut follower) =
+        (Instant::now() + context.options.publish_wait, Follower::new(context, target, tokens));
 
-    let pods = context.cluster.pod(target.pod_uid(), &stale);
-    let find_pod = || match (pods.item(target.pod_uid()), pods.error()) {
+    let pods = context.cluster.pod(target.pod_uid(), &follower.stale);
+    // The kubelet may have heard of the pod before we did.
+    let pod = loop {
+        match find_pod(&pods, target) {
+            Ok(pod) => break pod,
+            Err(error) => {
+                pods.nudge();
+                wait(&follower, deadline, error).await?;
+            }
+        }
+    };
+    if pod.has_publish_secret(target.volume()) {
+        return Err(Objection::PublishSecret.into());
+    }
+    check_reload(context, &spec, &pod)?;
+
+    let account = context.budget.account(&pod.metadata.namespace);
+    let mut sources = context.cluster.sources(&spec, &pod, &follower.tokens, &account, &follower.stale)?;
+    account.has_room(0)?;
+    check_lifetimes(&spec.needs(&pod), &follower.tokens)?;
+    sources.read(deadline).await?;
+    let files = loop {
+        match render(&mut follower, &mut sources, &spec, &pods).await {
+            Ok(files) => break files,
+            Err(error) => {
+                sources.follow();
+                // A broken watch is why a missing object never shows.
+                let error = sources.error().filter(|_| may_come_right(&error)).map_or(error, Error::from);
+                wait(&follower, deadline, error).await?;
+            }
+        }
+    };
+    let config = Config { _claim, record: Record::new(volume_id, attributes), spec: Ok(spec.clone()), saved: true };
+    Ok(Prepared { config, spec, follower, pods, pod, account, sources, files })
+}
+
+fn find_pod(pods: &Subscription<Pod>, target: &Target) -> Result<Arc<Pod>, Error> {
+    match (pods.item(target.pod_uid()), pods.error()) {
         (Some(Some(pod)), _) => Ok(pod),
         (_, Some(error)) => Err(error.into()),
         (Some(None), None) => Err(Error::NoSuchPod(target.pod_uid().into())),
         (None, None) => Err(Error::Unread),
-    };
-    // The kubelet may have heard of the pod before we did.
-    let pod = wait(&stale, deadline, || find_pod().inspect_err(|_| pods.nudge())).await?;
-    if pod.has_publish_secret(target.volume()) {
-        return Err(Objection::PublishSecret.into());
     }
+}
 
-    let account = context.budget.account(&pod.metadata.namespace);
-    account.has_room(0)?;
-    let sources = context.cluster.sources(&spec, &pod, &tokens, &account, &stale)?;
-    check_lifetimes(&spec.needs(&pod), &tokens)?;
-    sources.read(deadline).await?;
-    let attempt = || {
-        let inputs = sources.inputs(find_pod()?, &tokens).ok_or(Error::Unread);
-        inputs.and_then(|inputs| Ok(render(&spec, &inputs)?)).map_err(|error| {
-            sources.follow();
-            // A broken watch is why a missing object never shows.
-            sources.error().filter(|_| may_come_right(&error)).map_or(error, Error::from)
-        })
-    };
-    let files = wait(&stale, deadline, attempt).await?;
-
-    let (context, target, record) = (context.clone(), target.clone(), Record::new(volume_id, attributes));
-    Ok(Prepared { context, target, claim, record, spec, tokens, stale, pods, pod, account, sources, files })
+async fn render(
+    follower: &mut Follower,
+    sources: &mut Sources,
+    spec: &Arc<Spec>,
+    pods: &Subscription<Pod>,
+) -> Result<Files, Error> {
+    let pod = find_pod(pods, &follower.target)?;
+    let inputs = sources.inputs(pod.clone(), follower.target.volume(), &follower.tokens).ok_or(Error::Unread)?;
+    spec.reload.as_ref().and_then(|reload| reload.auth()).map(|auth| auth.header(&inputs)).transpose()?;
+    let rendered = sources.derived.render(spec, inputs).await?;
+    let files = rendered.files.ok_or_else(|| sources.derived.error().map_or(Error::Unfetched, Error::from))?;
+    follower.health.set_skipped(&follower.context, &follower.target, &pod, rendered.warnings);
+    Ok(files)
 }
 
 fn may_come_right(error: &Error) -> bool {
-    matches!(error, Error::NoSuchPod(_) | Error::Unread | Error::Read(_) | Error::Render(RenderError::Missing(_)))
+    match error {
+        Error::NoSuchPod(_)
+        | Error::Unread
+        | Error::Unfetched
+        | Error::Read(_)
+        | Error::Render(RenderError::Missing(_)) => true,
+        Error::Git(error) => !matches!(error.fault, GitFault::TooLarge | GitFault::NotAllowed),
+        _ => false,
+    }
 }
 
-/// Tries again after each change, until `deadline`.
-async fn wait<T>(stale: &Stale, deadline: Instant, attempt: impl Fn() -> Result<T, Error>) -> Result<T, Error> {
-    loop {
-        match attempt() {
-            Err(error) if may_come_right(&error) && Instant::now() < deadline => {
-                timeout_at(deadline, stale.marked()).await.map_err(|_| error)?;
-            }
-            outcome => return outcome,
-        }
-    }
+/// Returns after a change that may have mended `error`, or gives it back.
+async fn wait(follower: &Follower, deadline: Instant, error: Error) -> Result<(), Error> {
+    let is_worth_waiting = may_come_right(&error) && Instant::now() < deadline;
+    if is_worth_waiting && timeout_at(deadline, follower.stale.marked()).await.is_ok() { Ok(()) } else { Err(error) }
 }
 
 impl Prepared {
     /// Fills a tmpfs, records it, and only then mounts it.
     pub async fn commit(self) -> Result<Volume, Error> {
-        let Self { context, target, claim, record, spec, tokens, stale, pods, pod, account, sources, files } = self;
-        let turn = account.writers.acquire().await;
-        let steps = {
-            let (context, target, spec, account) = (context.clone(), target.clone(), spec.clone(), account.clone());
-            let (record, tokens) = (record.clone(), tokens.clone());
-            move || {
-                let (content, mount) = Content::create(&context.options, &target, &spec, &pod, files, &account)?;
-                let store = &context.store;
-                let stored = store.save_record(&target, &record).and_then(|()| store.save_tokens(&target, &tokens));
-                let stored = stored.map_err(Error::io("record the volume"));
-                let mounted = stored.and_then(|()| mount.attach(target.path()).map_err(Error::io("mount the volume")));
-                if mounted.is_err()
-                    && let Err(error) = store.remove_volume(&target)
-                {
-                    tracing::error!(path = ?target.path(), %error, "cannot undo a failed publish; the next start will");
-                }
-                mounted.map(|()| content)
+        let Self { config, spec, mut follower, pods, pod, account, sources, files } = self;
+        let follows = spec.updates != Updates::Never;
+        let _turn = account.writers.acquire().await;
+        let (context, target, account) = (follower.context.clone(), follower.target.clone(), account.clone());
+        let (record, tokens) = (config.record.clone(), follower.tokens.clone());
+        let steps = move || {
+            let (content, mount) = Content::create(&context.options, &target, &spec, &pod, files, &account)?;
+            let store = &context.store;
+            let stored = store.save_record(&target, &record).and_then(|()| store.save_tokens(&target, &tokens));
+            let stored = stored.map_err(Error::io("record the volume"));
+            let mounted = stored.and_then(|()| mount.attach(target.path()).map_err(Error::io("mount the volume")));
+            if mounted.is_err()
+                && let Err(error) = store.remove_volume(&target)
+            {
+                tracing::error!(path = ?target.path(), %error, "cannot undo a failed publish; the next start will");
             }
+            mounted.map(|()| content)
         };
-        let content = blocking(steps).await?;
-        drop(turn);
-        sources.follow();
-        let config = Config { _claim: claim, record, spec: Ok(spec), saved: true };
-        Ok(Volume::published(context, target, config, tokens, stale, pods, Following { sources, content }))
+        follower.content = Some(blocking(steps).await?);
+        follower.sources = follows.then_some(sources).inspect(Sources::follow);
+        Ok(Volume::new(Some(config), pods, follower))
     }
 }

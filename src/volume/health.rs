@@ -1,6 +1,6 @@
 //! Whether a volume is current, and the events that say when that changes.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use tokio::time::Instant;
 
@@ -18,6 +18,7 @@ const REFILL: Duration = Duration::from_secs(60);
 pub(super) struct Health {
     problem: Option<String>,
     counted: Option<Part>,
+    skipped: BTreeSet<String>,
     /// Whether the pod's latest event about this volume says that it is stale.
     announced: bool,
     /// When the volume has its whole burst of warnings again.
@@ -54,6 +55,26 @@ impl Health {
         }
         self.counted = problem.as_ref().map(|_| Part::of(&METRICS.stale_volumes, 1));
         self.problem = problem;
+    }
+
+    /// Tells of each file or object that is newly left out. The volume is current all the same.
+    pub fn set_skipped(&mut self, context: &Context, target: &Target, pod: &Pod, skipped: BTreeSet<String>) {
+        let before = std::mem::replace(&mut self.skipped, skipped);
+        let new: Vec<_> = self.skipped.difference(&before).cloned().collect();
+        if !new.is_empty() {
+            tracing::warn!(skipped = ?new, "some files are left out");
+            // One event for all, so that a crowd of clashes does not use up the volume's warnings.
+            let shown = new[..new.len().min(5)].join(". ");
+            let more = if new.len() > 5 { ". The driver's log has more" } else { "" };
+            if self.may_warn() {
+                context.events.post(
+                    &pod.metadata,
+                    Severity::Warning,
+                    "FilesSkipped",
+                    format!("volume {:?}: {shown}{more}", target.volume()),
+                );
+            }
+        }
     }
 
     fn may_warn(&mut self) -> bool {

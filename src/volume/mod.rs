@@ -2,8 +2,10 @@
 
 mod content;
 mod context;
+mod delivery;
 mod error;
 mod first_publish;
+mod follower;
 mod health;
 mod live;
 mod owner;

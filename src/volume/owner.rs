@@ -9,6 +9,7 @@ use super::{
     context::Context,
     first_publish,
     live::{Fate, Volume},
+    store::Stored,
 };
 use crate::{
     fs::{blocking, tmpfs},
@@ -86,7 +87,7 @@ impl Owner {
             .await
             .map_err(Error::io("look at the target"))?
         {
-            let volume = self.volume.get_or_insert_with(|| Volume::found(context, target, None, Tokens::default()));
+            let volume = self.volume.get_or_insert_with(|| Volume::found(context, target, Stored::default()));
             return volume.republish(request).await.map(|()| Outcome::Repeated);
         }
         if self.volume.is_some() {

@@ -5,19 +5,11 @@
 
 use std::io;
 
-use super::{Target, context::Context, store::Record};
-use crate::{
-    fs::{atomic, tmpfs},
-    input::Tokens,
-};
+use super::{Target, context::Context, store::Stored};
+use crate::fs::{self, tmpfs};
 
-pub(super) struct Survivor {
-    pub target: Target,
-    pub record: Option<Record>,
-    pub tokens: Tokens,
-}
-
-pub(super) fn survivors(context: &Context) -> io::Result<Vec<Survivor>> {
+/// The volumes that are still mounted.
+pub(super) fn survivors(context: &Context) -> io::Result<Vec<(Target, Stored)>> {
     let root = &context.options.kubelet_root;
     let mut targets = context.store.targets(root)?;
     targets.extend(tmpfs::mounted(&context.options.driver_name)?.iter().filter_map(|path| Target::parse(root, path)));
@@ -31,15 +23,13 @@ pub(super) fn survivors(context: &Context) -> io::Result<Vec<Survivor>> {
     Ok(targets.into_iter().filter_map(recover).collect())
 }
 
-fn recover(context: &Context, target: Target) -> io::Result<Option<Survivor>> {
+fn recover(context: &Context, target: Target) -> io::Result<Option<(Target, Stored)>> {
     let Some(root) = tmpfs::open(target.path())? else {
         // The node rebooted, or a publish or unpublish was cut short.
         return context.store.remove_volume(&target).map(|()| None);
     };
-    if let Err(error) = atomic::settle(&root) {
+    if let Err(error) = fs::settle(&root) {
         tracing::warn!(%error, "cannot tidy the volume; its next write tries again");
     }
-    let record =
-        context.store.record(&target).inspect_err(|error| tracing::warn!(%error, "cannot read the volume's record"));
-    Ok(Some(Survivor { record: record.ok(), tokens: context.store.tokens(&target)?, target }))
+    context.store.load(&target).map(|stored| Some((target, stored)))
 }

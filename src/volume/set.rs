@@ -32,8 +32,8 @@ impl Volumes {
         let context = volumes.context.clone();
         let survivors = blocking(move || recovery::survivors(&context)).await?;
         tracing::info!(volumes = survivors.len(), "recovered");
-        for recovery::Survivor { target, record, tokens } in survivors {
-            let volume = Volume::found(&volumes.context, &target, record, tokens);
+        for (target, stored) in survivors {
+            let volume = Volume::found(&volumes.context, &target, stored);
             volumes.owners.lock().insert(target.clone(), volumes.spawn(target, Some(volume)));
         }
         Ok(volumes)

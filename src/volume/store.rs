@@ -20,7 +20,6 @@ use crate::{
 
 /// Raise it only for a change that an older driver would misread, and keep reading every lower one.
 const VERSION: u32 = 1;
-const PRIVATE: Rights = Rights { mode: 0o600, uid: 0, gid: 0 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -35,6 +34,14 @@ impl Record {
     pub fn new(volume_id: String, attributes: Attributes) -> Self {
         Self { version: VERSION, volume_id, attributes }
     }
+}
+
+/// What is known of a mounted volume at start.
+#[derive(Default)]
+pub(super) struct Stored {
+    pub record: Option<Record>,
+    pub tokens: Tokens,
+    pub owes_reload: bool,
 }
 
 pub(super) struct Store {
@@ -78,7 +85,29 @@ impl Store {
         save(&self.tokens, target, tokens.to_json().as_bytes())
     }
 
-    pub fn record(&self, target: &Target) -> io::Result<Record> {
+    /// The mark is an empty file beside the tokens, where a full disk cannot keep it from being made.
+    pub fn set_owes_reload(&self, target: &Target, owes: bool) -> io::Result<()> {
+        let [.., mark] = names(target);
+        match (found(self.tokens.read(&mark))?, owes) {
+            (None, true) => self.tokens.create(&mark, &[], Rights::PRIVATE),
+            (Some(_), false) => self.tokens.remove(mark),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn load(&self, target: &Target) -> io::Result<Stored> {
+        let [name, _, mark] = names(target);
+        Ok(Stored {
+            record: self
+                .record(target)
+                .inspect_err(|error| tracing::warn!(%error, "cannot read the volume's record"))
+                .ok(),
+            tokens: found(self.tokens.read(&name))?.and_then(|json| Tokens::from_json(&json)).unwrap_or_default(),
+            owes_reload: found(self.tokens.read(&mark))?.is_some(),
+        })
+    }
+
+    fn record(&self, target: &Target) -> io::Result<Record> {
         let record: Record = serde_json::from_slice(&self.records.read(&names(target)[0])?)?;
         if record.version > VERSION {
             return Err(io::Error::other(format!(
@@ -87,11 +116,6 @@ impl Store {
             )));
         }
         Ok(record)
-    }
-
-    pub fn tokens(&self, target: &Target) -> io::Result<Tokens> {
-        let json = found(self.tokens.read(&names(target)[0]))?;
-        Ok(json.and_then(|json| Tokens::from_json(&json)).unwrap_or_default())
     }
 
     /// Unmounts, and only then forgets, so that a crash in between leaves a trace to clean up by.
@@ -103,14 +127,14 @@ impl Store {
     }
 }
 
-/// The file, and the draft that is renamed to it.
-fn names(target: &Target) -> [String; 2] {
-    ["json", "draft"].map(|extension| format!("{}.{extension}", target.stem()))
+/// The file, the draft that is renamed to it, and the mark that a reload is owed.
+fn names(target: &Target) -> [String; 3] {
+    ["json", "draft", "reload"].map(|extension| format!("{}.{extension}", target.stem()))
 }
 
 fn save(dir: &Dir, target: &Target, data: &[u8]) -> io::Result<()> {
-    let [name, draft] = names(target);
+    let [name, draft, _] = names(target);
     dir.remove(&draft)?;
-    dir.create(&draft, data, PRIVATE)?;
+    dir.create(&draft, data, Rights::PRIVATE)?;
     dir.rename(&draft, dir, &name)
 }

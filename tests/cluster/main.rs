@@ -1,9 +1,13 @@
 //! End to end: real pods under a real kubelet, with the driver installed by the chart. Run by `hack/test`.
 
 mod access;
+mod examples;
 mod files;
+#[path = "../support/git.rs"]
+mod git_server;
 mod load;
 mod parity;
+mod reload;
 mod removal;
 mod restarts;
 #[path = "../support/cluster.rs"]

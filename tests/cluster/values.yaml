@@ -3,3 +3,6 @@ publishWait: 5s
 watchTimeout: 20s
 log: {level: debug, format: json}
 tokenRequests: [{audience: vault, expirationSeconds: 600}]
+reload: {enabled: true}
+git:
+  allow: [{namespaces: [git], urls: ["http://10.96.0.1:8418/team"]}]

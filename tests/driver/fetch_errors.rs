@@ -17,7 +17,7 @@ const FAULTS: [(Fault, Code); 7] = [
 ];
 
 /// Publishes a healthy source and then `source`, while every request for `plural` meets the fault.
-async fn check(plural: &'static str, source: String, forgives_404: bool) {
+pub async fn check(plural: &'static str, source: String, forgives_404: bool) {
     let attempt = async |(fault, code): (Fault, Code)| {
         // Long enough for the driver's own watches to report their fault.
         let mut driver = Driver::with(&["--publish-wait=8s"]).await;

@@ -6,7 +6,6 @@ use std::{
     ops::Deref,
     path::PathBuf,
     process::{Child, Command, ExitStatus},
-    sync::Arc,
     time::{Duration, Instant},
 };
 
@@ -18,11 +17,11 @@ use csi_projector::csi::proto::{
 use nix::{sys::signal, unistd::Pid};
 use serde_json::{Value, json};
 use tokio::{net::TcpListener, time::sleep};
-use tokio_rustls::{TlsAcceptor, rustls};
 use tonic::{Code, Status, transport::Channel};
 
 use crate::{
     api::{Api, DRIVER_TOKEN},
+    git_server::tls,
     node::{Node, Pod},
 };
 
@@ -279,20 +278,6 @@ pub fn connect(socket: PathBuf) -> Channel {
         let socket = socket.clone();
         async move { tokio::net::UnixStream::connect(socket).await.map(hyper_util::rt::TokioIo::new) }
     }))
-}
-
-/// A certificate for loopback, and a TLS server that shows it.
-pub fn tls() -> (String, TlsAcceptor) {
-    let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
-    let key = rustls::pki_types::PrivateKeyDer::Pkcs8(made.signing_key.serialize_der().into());
-    #[allow(deprecated, reason = "ring is the provider that the driver links")]
-    let builder = rustls::ServerConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
-    let config = builder
-        .with_safe_default_protocol_versions()
-        .unwrap()
-        .with_no_client_auth()
-        .with_single_cert(vec![made.cert.der().clone()], key);
-    (made.cert.pem(), TlsAcceptor::from(Arc::new(config.unwrap())))
 }
 
 async fn listen(api: Api) -> (u16, String) {

@@ -1,12 +1,17 @@
 //! The driver over its socket, with real mounts and a fake API server. Needs root; run by `hack/test`.
 
+mod additions;
 mod api;
 mod conformance;
 mod crashes;
 mod fetch_errors;
 mod fixture;
+mod git;
+#[path = "../support/git.rs"]
+mod git_server;
 mod identity;
 mod isolation;
+mod layouts;
 mod model;
 mod node;
 mod recovery;

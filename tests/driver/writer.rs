@@ -3,8 +3,8 @@
 use std::{collections::BTreeMap, fs, os::unix::fs::MetadataExt, path::Path};
 
 use csi_projector::{
-    fs::{Dir, atomic, prepare_root},
-    projection::{File, Files},
+    fs::{Dir, Layout, prepare_root},
+    projection::{File, Files, Mounts, Updates},
 };
 use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
 
@@ -18,7 +18,10 @@ fn any_files() -> impl Strategy<Value = Files> {
         .prop_map(|entries| {
             let mut files = Files::default();
             for (path, data, mode, uid, gid) in entries {
-                let _ = files.insert(path.parse().unwrap(), File { data: data.into(), mode, uid, gid, secret: false });
+                let _ = files.insert(
+                    path.parse().unwrap(),
+                    File { data: data.into(), mode, uid, gid, is_link: false, secret: false },
+                );
             }
             files
         })
@@ -53,17 +56,20 @@ proptest! {
 
     #[test]
     #[ignore = "needs root"]
-    fn the_volume_holds_the_last_tree_and_nothing_else(versions in vec(any_files(), 1..6)) {
+    fn the_volume_holds_the_last_tree_and_nothing_else(versions in vec((any_files(), any::<bool>()), 1..6), layout in 0..3_usize) {
         let dir = tempfile::tempdir_in("/dev/shm").unwrap();
         let root = Dir::open(dir.path()).unwrap();
-        prepare_root(&root, None, &["nested/point".parse().unwrap()].into()).unwrap();
-        let mut before = None;
-        for files in &versions {
-            prop_assert_eq!(atomic::holds(&root, files).unwrap(), before == Some(files));
-            atomic::write(&root, files).unwrap();
+        let mounts = Mounts { points: ["nested/point".parse().unwrap()].into(), ..Mounts::default() };
+        prepare_root(&root, None, &mounts.points).unwrap();
+        let layout = Layout { root: &root, updates: [Updates::Atomic, Updates::PerFile, Updates::InPlace][layout], mounts: &mounts };
+        let (empty, own_entries) = (Files::default(), if layout.updates == Updates::Atomic { 2 } else { 0 });
+        let mut before = (own_entries == 0).then_some(&empty);
+        for (files, remembers) in &versions {
+            prop_assert_eq!(layout.holds(files).unwrap(), before == Some(files));
+            layout.write(files, before.filter(|_| *remembers)).unwrap();
             assert_holds(dir.path(), files);
-            prop_assert!(atomic::holds(&root, files).unwrap());
-            prop_assert_eq!(children(dir.path()).iter().filter(|path| path.file_name().unwrap().as_encoded_bytes().starts_with(b"..")).count(), 2);
+            prop_assert!(layout.holds(files).unwrap());
+            prop_assert_eq!(children(dir.path()).iter().filter(|path| path.file_name().unwrap().as_encoded_bytes().starts_with(b"..")).count(), own_entries);
             before = Some(files);
         }
     }

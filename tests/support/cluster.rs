@@ -250,6 +250,19 @@ impl Namespace {
         self.running(objects.last().unwrap()["metadata"]["name"].as_str().unwrap())
     }
 
+    /// Runs `examples/NAME.yaml` here, with these replacements in its text.
+    pub fn example(&self, name: &str, replacements: &[(&str, &str)]) -> Running {
+        let text = fs::read_to_string(format!("{PROJECT}/examples/{name}.yaml"))
+            .unwrap()
+            .replace("namespace: default", &format!("namespace: {}", self.0));
+        let text = replacements.iter().fold(text, |text, (from, to)| text.replace(from, to));
+        // Some objects name a namespace of their own, which kubectl refuses beside --namespace.
+        let script = r#"config=$(mktemp); cp "$KUBECONFIG" "$config"; export KUBECONFIG=$config
+            kubectl config set-context --current --namespace "$0"; kubectl apply -f -; rm "$config""#;
+        command("hack/cluster", &["run", "sh", "-ec", script, &self.0], &text).unwrap();
+        self.running(name)
+    }
+
     pub fn exec(&self, pod: &str, script: &str) -> Result<String, String> {
         self.try_kubectl(&["exec", pod, "-c", "app", "--", "sh", "-ec", script], "")
     }

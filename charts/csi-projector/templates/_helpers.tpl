@@ -19,9 +19,12 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- end }}
 {{- end }}
 
-{{/* The volumes' pages are charged to the driver, so its limit is their budget plus room to work. */}}
+{{/* The volumes' pages are charged to the driver, so its limit is their budget plus room to work:
+     512 MiB for itself, four templates, and two git fetches if any are allowed. */}}
 {{- define "csi-projector.resources" -}}
-{{- $memory := printf "%dMi" (add .Values.limits.nodeBudgetMiB 1024) }}
+{{- $limits := .Values.limits }}
+{{- $git := ternary 0 (mul 2 (add 64 (mul 4 $limits.maxGitMiB))) (empty .Values.git.allow) }}
+{{- $memory := printf "%dMi" (add $limits.nodeBudgetMiB 512 (mul 4 $limits.templateMemoryMiB) $git) }}
 {{- toYaml (merge (deepCopy .Values.resources) (dict "limits" (dict "memory" $memory))) }}
 {{- end }}
 

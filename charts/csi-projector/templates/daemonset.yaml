@@ -26,6 +26,7 @@ spec:
       # Longer than any call that the kubelet makes. The driver exits as soon as its calls are done.
       terminationGracePeriodSeconds: 130
       enableServiceLinks: false
+      hostPID: {{ .Values.reload.enabled }}
       {{- range $field := list "imagePullSecrets" "tolerations" "nodeSelector" "affinity" }}
       {{- with index $.Values $field }}
       {{ $field }}: {{- toYaml . | nindent 8 }}
@@ -52,9 +53,28 @@ spec:
             - --trusted-{{ kebabcase $kind }}={{ join "," . }}
             {{- end }}
             {{- end }}
+            {{- range $kind, $keys := .Values.nodeKeys }}
+            - {{ printf "--node-%s=%s" $kind (join "," $keys) | quote }}
+            {{- end }}
+            {{- if .Values.reload.enabled }}
+            - --reload
+            {{- end }}
+            {{- range $rule := .Values.git.allow }}
+            {{- range $namespace := $rule.namespaces }}
+            {{- range $rule.urls }}
+            - {{ printf "--git-allow=%s=%s" $namespace . | quote }}
+            {{- end }}
+            {{- end }}
+            {{- end }}
+            {{- with .Values.git.proxy }}
+            - {{ printf "--git-proxy=%s" . | quote }}
+            {{- end }}
+            - --git-timeout={{ .Values.git.timeout }}
             - --node-budget={{ int .Values.limits.nodeBudgetMiB }}Mi
             - --namespace-budget={{ int .Values.limits.namespaceBudgetMiB }}Mi
-            {{- range $name, $value := omit .Values.limits "nodeBudgetMiB" "namespaceBudgetMiB" }}
+            - --max-git-bytes={{ int .Values.limits.maxGitMiB }}Mi
+            - --template-memory={{ int .Values.limits.templateMemoryMiB }}Mi
+            {{- range $name, $value := omit .Values.limits "nodeBudgetMiB" "namespaceBudgetMiB" "maxGitMiB" "templateMemoryMiB" }}
             - --{{ kebabcase $name }}={{ kindIs "string" $value | ternary $value (int $value) }}
             {{- end }}
           env:

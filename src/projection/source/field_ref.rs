@@ -48,11 +48,7 @@ impl FieldRef {
             ("metadata.namespace", None) => Self::Namespace,
             ("metadata.uid", None) => Self::Uid,
             ("metadata.labels", key) => Self::Labels(key.map(names::label_key).transpose()?),
-            ("metadata.annotations", key) => {
-                // Unlike a label's key, an annotation's may have capitals in its prefix.
-                key.map(|key| names::label_key(&key.to_ascii_lowercase())).transpose()?;
-                Self::Annotations(key.map(str::to_owned))
-            }
+            ("metadata.annotations", key) => Self::Annotations(key.map(names::annotation_key).transpose()?),
             _ => return Err(unknown("field path", path, KNOWN)),
         })
     }

@@ -2,8 +2,12 @@
 
 mod downward;
 mod field_ref;
+mod git;
 mod named;
+mod node;
 mod resource_ref;
+mod selected;
+mod templated;
 mod token;
 mod trust_bundle;
 
@@ -13,9 +17,10 @@ pub(super) use named::whole_object;
 
 use super::{
     FilePath, Inputs, Kind, Limits, Needs, Pod, RenderError,
-    field::{Field, Fields, SpecError},
+    field::{Field, Fields, SpecError, choice},
     mode::Mode,
-    render::Output,
+    owner::{Id, Owner},
+    render::{Entry, Output},
 };
 
 pub(super) trait Source: Debug + Send + Sync {
@@ -25,6 +30,11 @@ pub(super) trait Source: Debug + Send + Sync {
 
     /// The paths that the user spelled out, which must differ within a volume.
     fn stated_paths(&self) -> Vec<&FilePath>;
+
+    /// Whether others decide how many files it has, and what they are called.
+    fn is_open_ended(&self) -> bool {
+        false
+    }
 }
 
 type Parse = fn(&Field) -> Result<Box<dyn Source>, SpecError>;
@@ -35,38 +45,56 @@ const KINDS: &[(&str, Parse)] = &[
     ("downwardAPI", downward::parse),
     ("serviceAccountToken", token::parse),
     ("clusterTrustBundle", trust_bundle::parse),
+    ("node", node::parse),
+    ("template", templated::parse),
+    ("gitRepo", git::parse),
     ("podCertificate", |field| {
         Err(field
             .error("only the kubelet can request a pod's certificate; keep this source in a built-in projected volume"))
     }),
 ];
 
-pub(super) fn parse_list(field: &Field, limits: &Limits) -> Result<Vec<Box<dyn Source>>, SpecError> {
+/// A source, and the directory for its files.
+#[derive(Debug)]
+pub(super) struct Listed {
+    pub source: Box<dyn Source>,
+    pub prefix: Option<FilePath>,
+}
+
+impl Listed {
+    /// `None` for `{}`, which the built-in volume allows.
+    fn parse(entry: &Field) -> Result<Option<Self>, SpecError> {
+        let kinds: Vec<_> = KINDS.iter().map(|(name, _)| *name).collect();
+        let fields = entry.fields(&[&kinds[..], &["prefix"]].concat())?;
+        let Some((kind, field)) = fields.one_of(&kinds)? else {
+            return match entry.entries()?.first() {
+                Some(("prefix", field)) => Err(field.error("needs a source beside it")),
+                Some((_, field)) => Err(field.error("is empty; indent its fields beneath it")),
+                None => Ok(None),
+            };
+        };
+        let parse = choice("source", kind, KINDS).map_err(|error| field.error(error))?;
+        Ok(Some(Self { source: parse(&field)?, prefix: fields.optional("prefix", Field::parse)? }))
+    }
+}
+
+pub(super) fn parse_list(field: &Field, limits: &Limits) -> Result<Vec<Listed>, SpecError> {
     let entries = field.list()?;
     if entries.len() > limits.max_sources {
         return Err(field.error(format!("more than {} sources (--max-sources)", limits.max_sources)));
     }
     let (mut sources, mut paths) = (Vec::new(), BTreeSet::new());
     for entry in &entries {
-        let Some(source) = parse(entry)? else { continue };
-        if let Some(path) = source.stated_paths().into_iter().find(|&path| !paths.insert(path.clone())) {
-            return Err(entry.error(format!("the path {path} is given twice; change one of them")));
+        let Some(listed) = Listed::parse(entry)? else { continue };
+        for path in listed.source.stated_paths() {
+            let path = path.clone().under(listed.prefix.as_ref()).map_err(|error| entry.error(error))?;
+            if let Some(path) = paths.replace(path) {
+                return Err(entry.error(format!("the path {path} is given twice; change one of them")));
+            }
         }
-        sources.push(source);
+        sources.push(listed);
     }
     Ok(sources)
-}
-
-/// `None` for `{}`, which the built-in volume allows.
-fn parse(entry: &Field) -> Result<Option<Box<dyn Source>>, SpecError> {
-    let names: Vec<_> = KINDS.iter().map(|(name, _)| *name).collect();
-    let Some((name, field)) = entry.fields(&names)?.one_of(&names)? else {
-        return match entry.entries()?.first() {
-            Some((_, field)) => Err(field.error("is empty; indent its fields beneath it")),
-            None => Ok(None),
-        };
-    };
-    KINDS.iter().find(|(kind, _)| *kind == name).map(|(_, parse)| parse(&field)).transpose()
 }
 
 /// What an item says about who may use its file.
@@ -75,6 +103,9 @@ pub(super) struct Access {
     pub mode: Option<Mode>,
     /// Tokens and trust bundles belong to the pod's user, and are private to it where it is known.
     pub is_credential: bool,
+    pub is_executable: bool,
+    pub is_link: bool,
+    pub owner: Owner,
 }
 
 /// The part that every item has: where its file goes, and with which rights.
@@ -84,24 +115,35 @@ struct Place {
     access: Access,
 }
 
+fn owner(fields: &Fields) -> Result<Owner, SpecError> {
+    Ok(Owner {
+        uid: fields.optional("uid", |uid| uid.read(Id::user))?,
+        gid: fields.optional("gid", |gid| gid.read(Id::group))?,
+    })
+}
+
 impl Place {
     /// Reads an item that has the fields `others` as well.
     fn parse<'a>(item: &Field<'a>, others: &[&str]) -> Result<(Self, Fields<'a>), SpecError> {
-        let fields = item.fields(&[others, &["path", "mode"]].concat())?;
-        let access = Access { mode: fields.optional("mode", Mode::from_field)?, is_credential: false };
+        let fields = item.fields(&[others, &["path", "mode", "uid", "gid"]].concat())?;
+        let access =
+            Access { mode: fields.optional("mode", Mode::from_field)?, owner: owner(&fields)?, ..Access::default() };
         Ok((Self { path: fields.require("path")?.parse()?, access }, fields))
     }
 
     /// As [`Self::parse`], for a source that is one file and takes no mode.
     fn parse_credential<'a>(source: &Field<'a>, others: &[&str]) -> Result<(Self, Fields<'a>), SpecError> {
-        let fields = source.fields(&[others, &["path"]].concat())?;
+        let fields = source.fields(&[others, &["path", "uid", "gid"]].concat())?;
         Ok((
-            Self { path: fields.require("path")?.parse()?, access: Access { mode: None, is_credential: true } },
+            Self {
+                path: fields.require("path")?.parse()?,
+                access: Access { is_credential: true, owner: owner(&fields)?, ..Access::default() },
+            },
             fields,
         ))
     }
 
-    fn entry(&self, data: impl Into<bytes::Bytes>, secret: bool) -> super::render::Entry {
-        super::render::Entry { path: self.path.clone(), data: data.into(), access: self.access, secret }
+    fn entry(&self, data: impl Into<bytes::Bytes>, secret: bool) -> Entry {
+        Entry { path: self.path.clone(), data: data.into(), access: self.access, secret }
     }
 }

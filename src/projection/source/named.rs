@@ -1,8 +1,8 @@
 //! `configMap` and `secret`: the keys of one object.
 
-use super::{Access, Place, Source};
+use super::{Access, Listed, Place, Source, selected};
 use crate::projection::{
-    Data, FilePath, Inputs, Kind, Needs, Pod, Query, RenderError, Select,
+    FilePath, Inputs, Kind, Needs, Pod, Query, RenderError, Select,
     field::{Field, SpecError, quote},
     names,
     render::{Entry, Output},
@@ -12,32 +12,42 @@ use crate::projection::{
 struct Named {
     kind: Kind,
     name: String,
+    /// `None` is the pod's own.
+    namespace: Option<String>,
     /// Empty means every key.
     items: Vec<(String, Place)>,
     optional: bool,
 }
 
-pub fn whole_object(kind: Kind, name: &str) -> Result<Box<dyn Source>, String> {
-    Ok(Box::new(Named { kind, name: names::object(name)?, items: Vec::new(), optional: false }))
+pub fn whole_object(kind: Kind, name: &str) -> Result<Listed, String> {
+    let named = Named { kind, name: names::object(name)?, namespace: None, items: Vec::new(), optional: false };
+    Ok(Listed { source: Box::new(named), prefix: None })
 }
 
 pub fn parse(kind: Kind, field: &Field) -> Result<Box<dyn Source>, SpecError> {
-    let fields = field.fields(&["name", "items", "optional"])?;
+    let fields = field.fields(&[&["name", "items", "optional", "namespace"], &selected::FIELDS[..]].concat())?;
     let items = fields.each("items", |item| {
         let (place, fields) = Place::parse(item, &["key"])?;
         Ok((fields.require("key")?.read(names::key)?, place))
     })?;
-    let name = fields.require("name")?.read(names::object)?;
-    Ok(Box::new(Named { kind, name, items, optional: fields.flag("optional")? }))
+    let optional = fields.flag("optional")?;
+    if let Some(("selector", _)) = fields.one_of(&["name", "selector"])? {
+        return selected::parse(kind, &fields, items);
+    }
+    if let Some(field) = selected::FIELDS.iter().find_map(|name| fields.get(name)) {
+        return Err(field.error("goes with a selector only; for one object, use namespace, items or prefix"));
+    }
+    let (name, namespace) = (
+        fields.require("name")?.read(names::object)?,
+        fields.optional("namespace", |field| field.read(names::namespace))?,
+    );
+    Ok(Box::new(Named { kind, name, namespace, items, optional }))
 }
 
 impl Named {
     fn query(&self, pod: &Pod) -> Query {
-        Query {
-            kind: self.kind,
-            namespace: Some(pod.metadata.namespace.clone()),
-            select: Select::Name(self.name.clone()),
-        }
+        let namespace = self.namespace.as_ref().unwrap_or(&pod.metadata.namespace);
+        Query { kind: self.kind, namespace: Some(namespace.clone()), select: Select::Name(self.name.clone()) }
     }
 }
 
@@ -48,11 +58,8 @@ impl Source for Named {
 
     fn render(&self, inputs: &Inputs, output: &mut Output) -> Result<(), RenderError> {
         let query = self.query(&inputs.pod);
-        let data = match inputs.objects(&query)?.first().map(|object| &object.data) {
-            Some(Data::Held(data)) => data,
-            Some(Data::Withheld(why)) => return Err(RenderError::TooLarge(format!("{query}: {why}"))),
-            None if self.optional => return Ok(()),
-            None => return Err(RenderError::not_found(&query)),
+        let Some(data) = inputs.data(&query)? else {
+            return if self.optional { Ok(()) } else { Err(RenderError::not_found(&query)) };
         };
         let secret = self.kind == Kind::Secret;
         if self.items.is_empty() {

@@ -1,0 +1,68 @@
+//! Takes from a child process all that it does not need.
+
+use std::fs;
+
+use nix::{
+    sched::{CloneFlags, unshare},
+    sys::{
+        prctl,
+        resource::{Resource, setrlimit},
+        signal::Signal,
+        stat::{Mode, fchmod},
+    },
+    unistd::{self, Gid, Uid},
+};
+
+use super::{Bounds, Task};
+use crate::fs::{Rights, tmpfs};
+
+/// Above the ids that pods use. With the pid added, no two children can signal each other.
+const FIRST_ID: u32 = 2_000_000_000;
+const NOBODY: u32 = 65_534;
+
+pub(super) fn confine(bounds: Bounds) -> anyhow::Result<()> {
+    // When memory is short, the kernel should take this process and not the driver.
+    let _ = fs::write("/proc/self/oom_score_adj", "1000");
+    // A person who runs `render` has no privileges to give up.
+    if unistd::geteuid().is_root() {
+        if bounds.task == Task::Template {
+            unshare(CloneFlags::CLONE_NEWNET)?;
+        }
+        enter_empty_root(if bounds.task == Task::Git { &["hosts", "resolv.conf"] } else { &[] })?;
+        unistd::setgroups(&[])?;
+        // In a user namespace the high id may have no mapping.
+        become_user(FIRST_ID + std::process::id()).or_else(|_| become_user(NOBODY))?;
+    }
+    prctl::set_no_new_privs()?;
+    prctl::set_dumpable(false)?;
+    prctl::set_pdeathsig(Signal::SIGKILL)?;
+    let limits = [
+        (Resource::RLIMIT_DATA, bounds.memory_bytes),
+        (Resource::RLIMIT_CPU, bounds.cpu_seconds),
+        (Resource::RLIMIT_NOFILE, 16),
+        (Resource::RLIMIT_NPROC, 0),
+        (Resource::RLIMIT_FSIZE, 0),
+        (Resource::RLIMIT_CORE, 0),
+    ];
+    Ok(limits.into_iter().try_for_each(|(resource, most)| setrlimit(resource, most, most))?)
+}
+
+/// The driver's own token is readable by any user in its container, so the child must not see that.
+fn enter_empty_root(copies: &[&str]) -> anyhow::Result<()> {
+    let mount =
+        tmpfs::Detached::new(&tmpfs::Options { source: "child", bytes: 16 << 20, inodes: 16, selinux_context: None })?;
+    let root = mount.root()?;
+    root.make_dir("etc")?;
+    let etc = root.dir("etc")?;
+    for (name, text) in copies.iter().filter_map(|name| Some((name, fs::read(format!("/etc/{name}")).ok()?))) {
+        etc.create(name, &text, Rights { mode: 0o444, ..Rights::PRIVATE })?;
+    }
+    [&root, &etc].into_iter().try_for_each(|dir| fchmod(dir, Mode::from_bits_truncate(0o555)))?;
+    unistd::fchdir(&root)?;
+    Ok(unistd::chroot(".")?)
+}
+
+fn become_user(id: u32) -> nix::Result<()> {
+    unistd::setgid(Gid::from_raw(id))?;
+    unistd::setuid(Uid::from_raw(id))
+}

@@ -1,0 +1,34 @@
+//! The one writer: which layout a volume has, and what every layout can do.
+
+use std::io;
+
+use super::{Dir, atomic, plain};
+use crate::projection::{Files, Mounts, Updates};
+
+pub struct Layout<'a> {
+    pub root: &'a Dir,
+    pub updates: Updates,
+    pub mounts: &'a Mounts,
+}
+
+impl Layout<'_> {
+    fn plain(&self) -> Option<plain::Plain<'_>> {
+        let (root, mounts, in_place) = (self.root, self.mounts, self.updates == Updates::InPlace);
+        (in_place || self.updates == Updates::PerFile).then_some(plain::Plain { root, mounts, in_place })
+    }
+
+    /// `before` is what the volume holds, if that is known.
+    pub fn write(&self, files: &Files, before: Option<&Files>) -> io::Result<()> {
+        self.plain().map_or_else(|| atomic::write(self.root, files), |plain| plain.write(files, before))
+    }
+
+    /// Whether the volume holds exactly `files`.
+    pub fn holds(&self, files: &Files) -> io::Result<bool> {
+        self.plain().map_or_else(|| atomic::holds(self.root, files), |plain| plain.holds(files))
+    }
+}
+
+/// Completes or undoes an interrupted write in any layout. It needs no record and no inputs.
+pub fn settle(root: &Dir) -> io::Result<()> {
+    plain::settle(root).and_then(|()| atomic::settle(root))
+}

@@ -1,0 +1,149 @@
+//! The layout of `updates: perFile` and `inPlace`: plain files and directories, changed one by one.
+
+use std::{io, os::unix::fs::FileExt};
+
+use nix::{dir::Type, fcntl::OFlag};
+
+use super::{Dir, Rights, fail_point::step, found, tree};
+use crate::projection::{File, FilePath, Files, Mounts};
+
+/// A file on its way to its place.
+const DRAFT: &str = "..draft";
+/// A path, a NUL, and the data that is being written over that file.
+const JOURNAL: &str = "..journal";
+
+pub struct Plain<'a> {
+    pub root: &'a Dir,
+    pub mounts: &'a Mounts,
+    /// Whether a file keeps its inode, which is all that a `subPath` mount holds on to.
+    pub in_place: bool,
+}
+
+impl Plain<'_> {
+    /// Brings the volume to `files`. Without `before`, it reads what is there.
+    ///
+    /// 1. Make the directories, parents first.
+    /// 2. Write each file that differs.
+    /// 3. Remove what is stale, last, so that a renamed file is never missing under both names.
+    pub fn write(&self, files: &Files, before: Option<&Files>) -> io::Result<()> {
+        for path in files.directories().filter(|path| before.is_none_or(|before| !before.has_directory(path))) {
+            if tree::same_kind(self.root.dir(path))?.is_none() {
+                let (parent, name) = path.rsplit_once('/').unwrap_or(("", path));
+                self.root.dir(parent)?.remove(name)?;
+            }
+            tree::make_dir(self.root, path, files.group)?;
+        }
+        for (path, file) in files.iter() {
+            let is_current = match before {
+                Some(before) => before.get(path.as_str()) == Some(file),
+                None => self.shows(path, file)?,
+            };
+            if !is_current && !self.is_mount_point(path.as_str()) {
+                self.put(path, file)?;
+            }
+        }
+        self.stale(files, "")?.iter().try_for_each(|(parent, name)| {
+            let (dir, path) = (self.root.dir(parent)?, tree::join(parent, name));
+            if self.must_stay(&path) && is_file(&dir, name)? {
+                overwrite(self.root, &path, &[])
+            } else {
+                dir.remove(name)
+            }
+        })
+    }
+
+    /// Whether [`Self::write`] would change nothing.
+    pub fn holds(&self, files: &Files) -> io::Result<bool> {
+        for (path, file) in files.iter() {
+            if !self.is_mount_point(path.as_str()) && !self.shows(path, file)? {
+                return Ok(false);
+            }
+        }
+        Ok(self.stale(files, "")?.is_empty())
+    }
+
+    fn shows(&self, path: &FilePath, file: &File) -> io::Result<bool> {
+        let (parent, name) = path.split();
+        tree::same_kind(self.root.dir(parent))?.map_or(Ok(false), |dir| tree::holds_file(&dir, name, file))
+    }
+
+    fn put(&self, path: &FilePath, file: &File) -> io::Result<()> {
+        let (parent, name) = path.split();
+        let dir = self.root.dir(parent)?;
+        if self.in_place && is_file(&dir, name)? {
+            let journal = [path.as_str().as_bytes(), &[0], &file.data].concat();
+            self.root.create(DRAFT, &journal, Rights::PRIVATE)?;
+            self.root.rename(DRAFT, self.root, JOURNAL)?;
+            overwrite(self.root, path.as_str(), &file.data)?;
+            tree::file_rights(file).apply(dir.file(name, OFlag::O_RDONLY)?)?;
+            return self.root.remove(JOURNAL);
+        }
+        tree::create(self.root, DRAFT, file)?;
+        if tree::same_kind(dir.dir(name))?.is_some() {
+            dir.remove(name)?;
+        }
+        self.root.rename(DRAFT, &dir, name)
+    }
+
+    /// The entries under `path` that are not in `files`, children before their parents.
+    fn stale(&self, files: &Files, path: &str) -> io::Result<Vec<(String, String)>> {
+        let mut stale = Vec::new();
+        let entries = self.root.dir(path)?.entries()?;
+        for (name, kind) in entries {
+            let name = name.to_string_lossy().into_owned();
+            let inner = tree::join(path, &name);
+            let stays = if kind == Some(Type::Directory) {
+                stale.extend(self.stale(files, &inner)?);
+                files.has_directory(&inner) || self.is_mount_point(&inner) || self.is_sub_path(&inner)
+            } else {
+                files.get(&inner).is_some() || self.must_stay(&inner) && self.root.dir(path)?.stat(&name)?.st_size == 0
+            };
+            if !stays {
+                stale.push((path.to_owned(), name));
+            }
+        }
+        Ok(stale)
+    }
+
+    /// Another volume is mounted here or beneath, and would go with the directory.
+    fn is_mount_point(&self, path: &str) -> bool {
+        self.mounts.points.iter().any(|point| leads_to(path, point))
+    }
+
+    fn is_sub_path(&self, path: &str) -> bool {
+        self.mounts.has_unknown_sub_path || self.mounts.sub_paths.iter().any(|sub_path| leads_to(path, sub_path))
+    }
+
+    /// A mounted file cannot vanish from its container, so it is emptied, and can be filled again.
+    fn must_stay(&self, file: &str) -> bool {
+        self.in_place && self.is_sub_path(file)
+    }
+}
+
+fn leads_to(path: &str, end: &FilePath) -> bool {
+    end.as_str().strip_prefix(path).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+}
+
+fn is_file(dir: &Dir, name: &str) -> io::Result<bool> {
+    Ok(found(dir.stat(name))?.is_some_and(|stat| stat.st_mode & nix::libc::S_IFMT == nix::libc::S_IFREG))
+}
+
+/// Writes and then truncates. No order is atomic, but this one never shows an empty file.
+fn overwrite(root: &Dir, path: &str, data: &[u8]) -> io::Result<()> {
+    let (parent, name) = path.rsplit_once('/').unwrap_or(("", path));
+    let file = root.dir(parent)?.file(name, OFlag::O_WRONLY)?;
+    step()?;
+    file.write_all_at(data, 0)?;
+    step()?;
+    file.set_len(data.len() as u64)
+}
+
+/// Completes an overwrite that was interrupted, from what is in the volume alone.
+pub(super) fn settle(root: &Dir) -> io::Result<()> {
+    if let Some(journal) = tree::same_kind(root.read(JOURNAL))? {
+        let (path, data) = journal.split_at(memchr::memchr(0, &journal).unwrap_or_default());
+        tree::same_kind(overwrite(root, &String::from_utf8_lossy(path), data.get(1..).unwrap_or_default()))?;
+        root.remove(JOURNAL)?;
+    }
+    root.remove(DRAFT)
+}

@@ -1,0 +1,120 @@
+//! `gitRepo`: the files of one commit.
+
+use std::time::Duration;
+
+use super::{Access, Source};
+use crate::projection::{
+    BasicAuth, Fetch, FilePath, Inputs, Needs, Pod, RenderError, RepositoryUrl, TreeEntry, duration,
+    field::{Field, SpecError, quote},
+    reference::KeyRef,
+    render::{Entry, Output},
+};
+
+/// Holds the commit's id, beside its files.
+const REVISION_FILE: &str = ".revision";
+
+#[derive(Debug)]
+struct Git {
+    url: RepositoryUrl,
+    revision: String,
+    /// `None` is the volume's root.
+    directory: Option<FilePath>,
+    subdirectory: Option<FilePath>,
+    interval: Duration,
+    auth: Option<BasicAuth>,
+    ca_bundle: Option<KeyRef>,
+}
+
+pub fn parse(field: &Field) -> Result<Box<dyn Source>, SpecError> {
+    let fields =
+        field.fields(&["repository", "revision", "directory", "subdirectory", "interval", "basicAuth", "caBundle"])?;
+    let url: RepositoryUrl = fields.require("repository")?.parse()?;
+    let or_root = |text: &str| (!matches!(text, "" | "." | "./")).then(|| text.parse()).transpose();
+    let interval = |text| {
+        duration(text).and_then(|time| if time.as_secs() > 0 { Ok(time) } else { Err("must be at least 1s".into()) })
+    };
+    Ok(Box::new(Git {
+        revision: fields.optional("revision", |field| field.read(revision))?.unwrap_or_else(|| "HEAD".into()),
+        directory: match fields.get("directory") {
+            Some(directory) => directory.read(or_root)?,
+            None => or_root(url.short_name()).map_err(|error| field.error(error))?,
+        },
+        subdirectory: fields.optional("subdirectory", |field| field.read(or_root))?.flatten(),
+        interval: fields.optional("interval", |field| field.read(interval))?.unwrap_or(Duration::from_secs(30)),
+        auth: fields.optional("basicAuth", BasicAuth::parse)?,
+        ca_bundle: fields.optional("caBundle", |field| KeyRef::parse(field, "ca.crt"))?,
+        url,
+    }))
+}
+
+fn revision(text: &str) -> Result<String, String> {
+    let valid = (1..=255).contains(&text.len()) && !text.contains(|c: char| c.is_control() || " ~^:?*[\\".contains(c));
+    if valid { Ok(text.into()) } else { Err(format!("{} is not a branch, a tag or a commit's full id", quote(text))) }
+}
+
+/// Whether a link cannot lead out of the tree, even by way of other links.
+///
+/// Its `..` elements must all come first, where they climb real directories. The rest then only
+/// descends, and every link on the way keeps to the same rule.
+fn stays_inside(link: &FilePath, target: &[u8]) -> bool {
+    let elements: Vec<_> =
+        target.split(|&byte| byte == b'/').filter(|element| !matches!(*element, b"" | b".")).collect();
+    let climbs = elements.iter().take_while(|element| **element == b"..").count();
+    (1..4096).contains(&target.len())
+        && !target.starts_with(b"/")
+        && !target.contains(&0)
+        && climbs <= link.directories().count()
+        && !elements[climbs..].contains(&&b".."[..])
+}
+
+impl Git {
+    /// An error is why the entry is skipped.
+    fn entry(&self, TreeEntry { path, data, is_executable, is_link }: &TreeEntry) -> Result<Entry, String> {
+        let path: FilePath = str::from_utf8(path).map_err(|_| "a file's name is not UTF-8")?.parse()?;
+        if path.as_str().split('/').any(|name| name.eq_ignore_ascii_case(".git")) || path.first() == REVISION_FILE {
+            return Err(format!("the name of {path} is reserved"));
+        }
+        if *is_link && !stays_inside(&path, data) {
+            return Err(format!("the link {path} could lead out of the tree"));
+        }
+        let access = Access { is_executable: *is_executable, is_link: *is_link, ..Access::default() };
+        Ok(Entry { path: path.under(self.directory.as_ref())?, data: data.clone(), access, secret: false })
+    }
+}
+
+impl Source for Git {
+    fn needs(&self, pod: &Pod, needs: &mut Needs) {
+        needs.repositories.push(self.url.clone());
+        needs.objects.extend(self.auth.as_ref().map(|auth| auth.query(pod)));
+        needs.objects.extend(self.ca_bundle.as_ref().map(|bundle| bundle.query(pod)));
+    }
+
+    fn render(&self, inputs: &Inputs, output: &mut Output) -> Result<(), RenderError> {
+        let fetch = Fetch {
+            url: self.url.clone(),
+            revision: self.revision.clone(),
+            subdirectory: self.subdirectory.as_ref().map_or("", FilePath::as_str).into(),
+            interval: self.interval,
+            authorization: self.auth.as_ref().map(|auth| auth.header(inputs)).transpose()?,
+            ca_bundle: self.ca_bundle.as_ref().map(|bundle| bundle.value(inputs)).transpose()?,
+        };
+        let tree = inputs.trees.get(&fetch);
+        output.uses_fetch(fetch, tree.is_some());
+        let Some(tree) = tree else { return Ok(()) };
+        for entry in &tree.entries {
+            match self.entry(entry) {
+                Ok(entry) => output.add(entry)?,
+                Err(why) => output.warn(format!("gitRepo {}: skipped an entry: {why}", self.url)),
+            }
+        }
+        let path = REVISION_FILE
+            .parse()
+            .and_then(|path: FilePath| path.under(self.directory.as_ref()))
+            .map_err(RenderError::Invalid)?;
+        output.add(Entry { path, data: format!("{}\n", tree.commit).into(), access: Access::default(), secret: false })
+    }
+
+    fn stated_paths(&self) -> Vec<&FilePath> {
+        self.directory.iter().collect()
+    }
+}

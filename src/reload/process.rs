@@ -1,0 +1,98 @@
+//! Finds a container's main process among the host's, and reaches it by a handle that cannot be reused.
+
+use std::{
+    fs, io,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, TcpStream},
+    os::{fd::OwnedFd, unix::fs::MetadataExt},
+    time::Duration,
+};
+
+use anyhow::{Context, ensure};
+use nix::{
+    sched::{CloneFlags, setns},
+    sys::signal::Signal,
+};
+use rustix::process::{Pid, PidfdFlags, pidfd_open, pidfd_send_signal};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
+
+pub(super) struct Container {
+    pub pod_uid: String,
+    pub name: String,
+    /// The runtime's, from the pod's status.
+    pub id: String,
+}
+
+pub(super) struct Process {
+    pid: i32,
+    handle: OwnedFd,
+}
+
+fn read(pid: i32, file: &str) -> String {
+    fs::read(format!("/proc/{pid}/{file}"))
+        .map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
+        .unwrap_or_default()
+}
+
+/// The 22nd field. The second is the program's own choice, and may hold spaces and brackets.
+fn start_time(pid: i32) -> Option<u64> {
+    read(pid, "stat").rsplit_once(')')?.1.split_whitespace().nth(19)?.parse().ok()
+}
+
+impl Container {
+    /// The cgroup ties a process to the container's id. But that id comes from a status, which more
+    /// than the kubelet may be able to write, so the process must also have this container's
+    /// termination log, which the kubelet mounts from the pod's own directory.
+    fn owns(&self, pid: i32) -> bool {
+        let log = format!("/{}/containers/{}/", self.pod_uid, self.name);
+        read(pid, "cgroup").split(['/', '-', '.', ':', '\n']).any(|part| part == self.id)
+            && read(pid, "mountinfo")
+                .lines()
+                .filter_map(|mount| mount.split(' ').nth(3))
+                .any(|source| source.contains(&log))
+    }
+
+    /// The oldest: all others were started by it, or by a later `exec`.
+    pub fn main_process(&self) -> anyhow::Result<Process> {
+        ensure!(self.id.len() >= 32, "the container's id is not one that a runtime gives");
+        let pids = fs::read_dir("/proc")?.flatten().filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+        let oldest = pids.filter(|&pid| self.owns(pid)).filter_map(|pid| Some((start_time(pid)?, pid))).min();
+        let (started, pid) = oldest.with_context(|| format!("container {:?} has no process", self.name))?;
+        let handle = pidfd_open(Pid::from_raw(pid).context("no such process")?, PidfdFlags::empty())?;
+        // The number may have passed to another process before the handle was taken. Now it no longer matters.
+        ensure!(self.owns(pid) && start_time(pid) == Some(started), "container {:?} has just ended", self.name);
+        Ok(Process { pid, handle })
+    }
+}
+
+impl Process {
+    pub fn signal(&self, signal: Signal) -> anyhow::Result<()> {
+        // A program that is still starting has no handler yet, and would miss the signal or die of it.
+        let status = read(self.pid, "status");
+        let masks =
+            ["SigCgt:", "SigBlk:"].iter().filter_map(|name| status.lines().find_map(|line| line.strip_prefix(name)));
+        let handles = masks
+            .flat_map(|mask| u64::from_str_radix(mask.trim(), 16))
+            .any(|mask| mask >> (signal as i32 - 1) & 1 == 1);
+        // One that waits in sigtimedwait, as tini does, shows the signal in neither mask.
+        ensure!(
+            handles || read(self.pid, "wchan").contains("sigtimedwait"),
+            "the container's main process does not handle {signal}"
+        );
+        let signal = rustix::process::Signal::from_named_raw(signal as i32).context("no such signal")?;
+        Ok(pidfd_send_signal(&self.handle, signal)?)
+    }
+
+    /// Connects to loopback in the process's network namespace, from a thread that ends there.
+    pub fn connect(&self, port: u16) -> anyhow::Result<TcpStream> {
+        let connect = || {
+            setns(&self.handle, CloneFlags::CLONE_NEWNET).context("cannot enter the pod's network")?;
+            let network = |process| fs::metadata(format!("/proc/{process}/ns/net")).map(|metadata| metadata.ino());
+            ensure!(network("thread-self")? != network("1")?, "the pod is on the host's network");
+            let to = |address: IpAddr| TcpStream::connect_timeout(&(address, port).into(), CONNECT_TIMEOUT);
+            Ok(to(Ipv4Addr::LOCALHOST.into()).or_else(|error| to(Ipv6Addr::LOCALHOST.into()).map_err(|_| error))?)
+        };
+        std::thread::scope(|scope| scope.spawn(connect).join())
+            .map_err(|_| io::Error::other("the connecting thread panicked"))?
+    }
+}

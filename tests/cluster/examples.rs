@@ -1,0 +1,133 @@
+//! Each file under `examples/` runs, and does what its comment says.
+
+use std::{fs::File, net::TcpListener};
+
+use nix::sched::{CloneFlags, setns};
+use serde_json::json;
+
+use crate::{git_server::GitServer, shared, support::*};
+
+#[test]
+#[ignore = "needs the cluster"]
+fn a_non_root_user_gets_a_private_key_despite_fs_group() {
+    let (_node, space) = (shared(), Namespace::new("ownership"));
+    space.example("ownership", &[]);
+    assert_eq!(
+        space.exec("ownership", "stat -Lc '%a %u:%g' /key/id_ed25519; cat /key/id_ed25519").unwrap(),
+        "600 1000:1001\nnot a real key"
+    );
+}
+
+#[test]
+#[ignore = "needs the cluster"]
+fn node_data_is_kept_current_and_limited_to_the_allowed_keys() {
+    let (_node, space) = (shared(), Namespace::new("node"));
+    let pod = space.example("node", &[]);
+    assert_eq!(pod.read("node/name").unwrap(), "node1");
+    let zone = format!("zone-{}", fastrand::u32(..));
+    kubectl(&["label", "--overwrite", "node", "node1", &format!("topology.kubernetes.io/zone={zone}"), "private=yes"]);
+    pod.sees("node/zone", &zone);
+    let labels = pod.read("node/labels").unwrap();
+    assert!(labels.contains("kubernetes.io/os=\"linux\"") && !labels.contains("private"), "{labels}");
+}
+
+#[test]
+#[ignore = "needs the cluster"]
+fn a_secret_serves_another_namespace_only_by_a_grant() {
+    let (_node, space) = (shared(), Namespace::granted("shared-secret"));
+    let granted = space.example("shared-secret", &[]);
+    kubectl(&["-n", "certs", "patch", "secret", "wildcard", "-p", r#"{"stringData": {"tls.crt": "renewed"}}"#]);
+    granted.sees("certs/tls/tls.crt", "renewed");
+    space.apply(&[pod("other", &[volume("v", json!({"sources": "- secret: {name: wildcard, namespace: certs}"}))])]);
+    space.event("other", r#"secret "wildcard" in namespace "certs": service account "default" may not"#);
+}
+
+#[test]
+#[ignore = "needs the cluster"]
+fn selected_objects_come_and_go_as_plain_files_for_a_program_that_walks_the_tree() {
+    let (_node, space, team) = (shared(), Namespace::new("dashboards"), Namespace::new("team"));
+    let pod = space.example("dashboards", &[]);
+    // Like Grafana, find follows no link. In the atomic layout it would report the timestamped directory.
+    let walk = || space.exec("dashboards", "cd /dashboards; find . -type f | sort").unwrap();
+    assert_eq!(walk(), "./shop/dashboards-web-latency.json\n");
+    let boards = (0..40).map(|i| {
+        let mut board = config_map(&format!("b{i:02}"), json!({"x.json": "{}"}));
+        board["metadata"]["labels"] = json!({"dashboard": "1"});
+        board
+    });
+    team.apply(&boards.collect::<Vec<_>>());
+    pod.sees("dashboards/team-b39-x.json", "{}");
+
+    // A new pod's first list is several pages long.
+    space.kubectl(&["delete", "pod", "dashboards"]);
+    let pod = space.example("dashboards", &[]);
+    assert_eq!(walk().lines().count(), 41);
+    space.kubectl(&["label", "configmap", "web", "dashboard-"]);
+    pod.loses("dashboards/shop");
+    team.kubectl(&["delete", "configmap", "b39"]);
+    pod.loses("dashboards/team-b39-x.json");
+}
+
+#[test]
+#[ignore = "needs the cluster"]
+fn a_template_follows_inputs_that_are_not_projected() {
+    let (_node, space) = (shared(), Namespace::new("template"));
+    let pod = space.example("template", &[]);
+    assert_eq!(
+        space.exec("template", "ls /config; cat /config/db.conf").unwrap(),
+        "db.conf\nurl = postgres://app:p%2Fss%22word@db.shop/shop\npassword = \"p/ss\\\"word\"\n"
+    );
+    space.apply(&[secret("db", json!({"password": "new"}))]);
+    pod.sees("config/db.conf", "url = postgres://app:new@db.shop/shop\npassword = \"new\"\n");
+}
+
+#[test]
+#[ignore = "needs the cluster"]
+fn a_sub_path_follows_in_place_while_never_stays_and_stagger_catches_up() {
+    let (_node, space) = (shared(), Namespace::new("updates"));
+    let pod = space.example("updates", &[]);
+    let set = |value| {
+        space.kubectl(&["patch", "configmap", "settings", "-p", &json!({"data": {"app.conf": value}}).to_string()])
+    };
+    for (value, seen) in [(json!("second"), "second"), (json!(null), ""), (json!("back"), "back")] {
+        set(value);
+        pod.sees("etc/app.conf", seen);
+    }
+    pod.sees("staggered/app.conf", "back");
+    assert_eq!(pod.read("pinned/app.conf").unwrap(), "first");
+}
+
+#[test]
+#[ignore = "needs the cluster"]
+fn a_directory_mounted_by_sub_path_follows_in_place_even_through_being_empty() {
+    let (_node, space) = (shared(), Namespace::granted("sub-directory"));
+    let mut web = pod(
+        "web",
+        &[volume("v", json!({"updates": "inPlace", "sources": "- {configMap: {name: app}, prefix: conf}"}))],
+    );
+    web["spec"]["containers"][0]["volumeMounts"][0]["subPath"] = json!("conf");
+    let web = space.start(&[config_map("app", json!({"a": "1"})), web]);
+    space.apply(&[config_map("app", json!({}))]);
+    web.loses("v/a");
+    space.apply(&[config_map("app", json!({"b": "2"}))]);
+    web.sees("v/b", "2");
+}
+
+#[test]
+#[ignore = "needs the cluster"]
+fn a_git_directory_follows_its_branch() {
+    let (_node, space) = (shared(), Namespace::new("git"));
+    // On the node's own address, inside its network namespace.
+    let listen = || {
+        setns(File::open(on_node("/proc/1/ns/net")).unwrap(), CloneFlags::CLONE_NEWNET).unwrap();
+        TcpListener::bind("10.96.0.1:8418").unwrap()
+    };
+    let server = GitServer::start(std::thread::spawn(listen).join().unwrap(), None);
+    server.rules.lock().authorization = Some("Basic cm9ib3Q6Y2hhbmdlLW1l".into());
+    server.commit(&[("dags/run", "#!/bin/sh\necho one"), ("README", "")]);
+    let pod = space.example("git", &[("https://git.example.com", &server.origin)]);
+    assert_eq!(space.exec("git", "ls /dags; /dags/run").unwrap(), "run\none\n");
+    let commit = server.commit(&[("dags/run", "#!/bin/sh\necho two")]);
+    pod.sees("dags/.revision", &format!("{commit}\n"));
+    assert_eq!(space.exec("git", "/dags/run").unwrap(), "two\n");
+}

@@ -1,0 +1,113 @@
+//! `updates` and `stagger`.
+
+use std::{fs, os::unix::fs::MetadataExt};
+
+use serde_json::{Value, json};
+
+use crate::{fixture::*, node::children};
+
+fn with(updates: &str) -> Value {
+    json!({"configMap": "app", "updates": updates})
+}
+
+#[tokio::test]
+#[ignore = "needs root"]
+async fn per_file_replaces_only_what_changed_and_in_place_keeps_every_inode() {
+    let driver = Driver::new().await;
+    driver.config_map("shop", "app", json!({"same": "", "changes": "long text", "goes": ""}));
+    let pod = driver.pod("shop", "web");
+    for updates in ["perFile", "inPlace"] {
+        driver.publish(&pod, updates, with(updates)).await.unwrap();
+    }
+    let inodes =
+        |volume| ["same", "changes"].map(|name| pod.target(volume).join(name).symlink_metadata().unwrap().ino());
+    let (per_file, in_place) = (inodes("perFile"), inodes("inPlace"));
+    let data = json!({"same": "", "changes": "short", "comes": ""});
+    driver.config_map("shop", "app", data.clone());
+    for volume in ["perFile", "inPlace"] {
+        pod.has(volume, data.clone()).await;
+        assert!(
+            children(&pod.target(volume)).iter().all(|path| !path.is_symlink())
+                && children(&pod.target(volume)).len() == 3
+        );
+    }
+    assert!(
+        inodes("inPlace") == in_place && inodes("perFile")[0] == per_file[0] && inodes("perFile")[1] != per_file[1]
+    );
+}
+
+#[tokio::test]
+#[ignore = "needs root"]
+async fn a_plain_file_is_whole_after_a_crash_at_any_step_even_without_the_api_server() {
+    // Each is shorter than the last, so that a write without its truncation shows.
+    let text = |n: u32| char::from(b'a' + (n % 26) as u8).to_string().repeat(999 - n as usize);
+    for updates in ["perFile", "inPlace"] {
+        let mut driver = Driver::new().await;
+        driver.config_map("shop", "app", json!({"key": text(0)}));
+        let pod = driver.pod("shop", "web");
+        driver.publish(&pod, "v", with(updates)).await.unwrap();
+        let holds = |n| pod.read("v/key") == Some(text(n)) && children(&pod.target("v")).len() == 1;
+        for step in 0.. {
+            driver.arm("kill", step);
+            driver.config_map("shop", "app", json!({"key": text(step + 1)}));
+            eventually("the step or the end", || when(driver.was_hit() || holds(step + 1), |done| *done)).await;
+            let was_hit = driver.was_hit();
+            driver.disarm();
+            driver.api.state().down = true;
+            driver.restart().await;
+            assert!(holds(step) || holds(step + 1), "{updates}, step {step}: {}", pod.files("v"));
+            driver.api.state().down = false;
+            eventually("the update", || when(holds(step + 1), |done| *done)).await;
+            if !was_hit {
+                assert!(step > 2, "only {step} steps");
+                break;
+            }
+        }
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs root"]
+async fn never_holds_across_a_restart_and_a_lost_record_but_not_a_reboot() {
+    let mut driver = Driver::new().await;
+    driver.config_map("shop", "app", json!({"key": "first"}));
+    let pod = driver.pod("shop", "web");
+    driver.publish(&pod, "pinned", with("never")).await.unwrap();
+    driver.publish(&pod, "v", app()).await.unwrap();
+    for round in ["running", "restarted", "no record"] {
+        driver.publish(&pod, "pinned", with("never")).await.unwrap();
+        driver.config_map("shop", "app", json!({"key": round}));
+        pod.sees("v/key", round).await;
+        driver.signal(nix::sys::signal::SIGTERM);
+        driver.exit().await;
+        assert_eq!(pod.read("pinned/key").unwrap(), "first");
+        if round == "restarted" {
+            fs::remove_file(driver.plugin_dir().join(format!("volumes/{}_pinned.json", pod.uid))).unwrap();
+        }
+        driver.start().await;
+    }
+    driver.unpublish(&pod, "v").await.unwrap();
+    driver.watches(0).await;
+    driver.kill();
+    driver.lose_mounts();
+    driver.start().await;
+    driver.publish(&pod, "pinned", with("never")).await.unwrap();
+    assert_eq!(pod.read("pinned/key").unwrap(), "no record");
+}
+
+#[tokio::test]
+#[ignore = "needs root"]
+async fn a_staggered_change_waits_also_across_a_restart_and_then_the_latest_lands() {
+    let mut driver = Driver::new().await;
+    let pod = driver.usual_pod().await;
+    for (volume, stagger) in [("soon", "1s"), ("late", "24h")] {
+        driver.publish(&pod, volume, json!({"configMap": "app", "stagger": stagger})).await.unwrap();
+    }
+    for round in ["two", "three"] {
+        driver.config_map("shop", "app", json!({"key": "passing"}));
+        driver.config_map("shop", "app", json!({"key": round}));
+        pod.sees("soon/key", round).await;
+        assert_eq!(pod.read("late/key").unwrap(), "one");
+        driver.restart().await;
+    }
+}

@@ -1,0 +1,155 @@
+//! A git repository behind the real `git http-backend`, on loopback.
+#![allow(dead_code)]
+
+use std::{
+    fs,
+    io::Write,
+    os::unix::fs::{PermissionsExt, symlink},
+    path::{Path, PathBuf},
+    process::{Command, Stdio},
+    sync::Arc,
+};
+
+use bytes::Bytes;
+use csi_projector::input::Io;
+use http::{Request, Response};
+use http_body_util::{BodyExt, Full};
+use hyper::body::Incoming;
+use hyper_util::rt::TokioIo;
+use parking_lot::Mutex;
+use tokio_rustls::{TlsAcceptor, rustls};
+
+/// A certificate for loopback, and a TLS server that shows it.
+pub fn tls() -> (String, TlsAcceptor) {
+    let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+    let key = rustls::pki_types::PrivateKeyDer::Pkcs8(made.signing_key.serialize_der().into());
+    #[allow(deprecated, reason = "ring is the provider that the driver links")]
+    let builder = rustls::ServerConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
+    let config = builder.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
+    (made.cert.pem(), TlsAcceptor::from(Arc::new(config.with_single_cert(vec![made.cert.der().clone()], key).unwrap())))
+}
+
+#[derive(Default)]
+pub struct Rules {
+    /// The only `Authorization` header that is let in, if any is needed.
+    pub authorization: Option<String>,
+    /// Where `/moved` is redirected to.
+    pub moved_to: String,
+    pub status: Option<u16>,
+    /// Each request's path and `Authorization` header.
+    pub requests: Vec<(String, Option<String>)>,
+    pub fetches: usize,
+}
+
+/// Serves its one repository at `/team/app.git`.
+pub struct GitServer {
+    pub origin: String,
+    pub rules: Arc<Mutex<Rules>>,
+    dir: tempfile::TempDir,
+}
+
+impl GitServer {
+    pub fn start(listener: std::net::TcpListener, tls: Option<TlsAcceptor>) -> Self {
+        let origin = format!("{}://{}", if tls.is_some() { "https" } else { "http" }, listener.local_addr().unwrap());
+        let server = Self { origin, rules: Arc::default(), dir: tempfile::tempdir().unwrap() };
+        fs::create_dir_all(server.work()).unwrap();
+        server.git(&["init", "-q", "-b", "main"]);
+        let (root, rules) = (server.dir.path().to_owned(), server.rules.clone());
+        listener.set_nonblocking(true).unwrap();
+        let serve = async move {
+            let listener = tokio::net::TcpListener::from_std(listener).unwrap();
+            while let Ok((tcp, _)) = listener.accept().await {
+                let (root, rules, tls) = (root.clone(), rules.clone(), tls.clone());
+                tokio::spawn(async move {
+                    let stream: Box<dyn Io> = match tls {
+                        Some(tls) => Box::new(tls.accept(tcp).await.ok()?),
+                        None => Box::new(tcp),
+                    };
+                    let service = hyper::service::service_fn(|request| answer(request, &root, &rules));
+                    hyper::server::conn::http1::Builder::new()
+                        .serve_connection(TokioIo::new(stream), service)
+                        .await
+                        .ok()
+                });
+            }
+        };
+        std::thread::spawn(|| {
+            tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(serve)
+        });
+        server
+    }
+
+    pub fn url(&self) -> String {
+        format!("{}/team/app.git", self.origin)
+    }
+
+    fn work(&self) -> PathBuf {
+        self.dir.path().join("team/app.git")
+    }
+
+    pub fn git(&self, args: &[&str]) -> String {
+        let mut command = Command::new("git");
+        command
+            .args(["-c", "user.name=test", "-c", "user.email=test@example.com"])
+            .args(args)
+            .env("GIT_CONFIG_GLOBAL", "/dev/null");
+        let output = command.current_dir(self.work()).output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8(output.stdout).unwrap().trim().into()
+    }
+
+    /// Commits exactly these files. Text that starts with `#!` is executable, and `-> ` makes a link.
+    pub fn commit(&self, files: &[(&str, &str)]) -> String {
+        self.git(&["rm", "-rqf", "--ignore-unmatch", "."]);
+        for (path, text) in files.iter().map(|(path, text)| (self.work().join(path), text)) {
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            let mode = PermissionsExt::from_mode(if text.starts_with("#!") { 0o755 } else { 0o644 });
+            let write = || fs::write(&path, text).and_then(|()| fs::set_permissions(&path, mode));
+            text.strip_prefix("-> ").map_or_else(write, |target| symlink(target, &path)).unwrap();
+        }
+        self.git(&["add", "-A"]);
+        self.git(&["commit", "-qm", "change", "--allow-empty"]);
+        self.git(&["rev-parse", "HEAD"])
+    }
+}
+
+async fn answer(request: Request<Incoming>, root: &Path, rules: &Mutex<Rules>) -> hyper::Result<Response<Full<Bytes>>> {
+    let (head, body) = request.into_parts();
+    let body = body.collect().await?.to_bytes();
+    let header = |name: &str| head.headers.get(name).map(|value| value.to_str().unwrap().to_owned());
+    let (mut rules, mut response) = (rules.lock(), Response::builder());
+    rules.requests.push((head.uri.path().into(), header("authorization")));
+    if let Some(rest) = head.uri.to_string().strip_prefix("/moved") {
+        return Ok(response
+            .status(301)
+            .header("location", format!("{}{rest}", rules.moved_to))
+            .body(Full::default())
+            .unwrap());
+    }
+    if let Some(status) = rules
+        .status
+        .or((rules.authorization.is_some() && header("authorization") != rules.authorization).then_some(401))
+    {
+        return Ok(response.status(status).body(Full::default()).unwrap());
+    }
+    rules.fetches += usize::from(String::from_utf8_lossy(&body).contains("command=fetch"));
+
+    let mut command = Command::new("git");
+    command
+        .arg("http-backend")
+        .env("GIT_PROJECT_ROOT", root)
+        .env("GIT_HTTP_EXPORT_ALL", "1")
+        .env("REQUEST_METHOD", head.method.as_str());
+    command.env("PATH_INFO", head.uri.path()).env("QUERY_STRING", head.uri.query().unwrap_or_default());
+    command
+        .env("CONTENT_TYPE", header("content-type").unwrap_or_default())
+        .env("HTTP_GIT_PROTOCOL", header("git-protocol").unwrap_or_default());
+    let mut backend = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+    backend.stdin.take().unwrap().write_all(&body).unwrap();
+    let output = Bytes::from(backend.wait_with_output().unwrap().stdout);
+    let end = output.windows(4).position(|window| window == b"\r\n\r\n").unwrap();
+    for (name, value) in str::from_utf8(&output[..end]).unwrap().lines().filter_map(|line| line.split_once(": ")) {
+        response = if name == "Status" { response.status(&value[..3]) } else { response.header(name, value) };
+    }
+    Ok(response.body(output.slice(end + 4..).into()).unwrap())
+}
