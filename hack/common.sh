@@ -14,9 +14,11 @@ need_debs() {
   { apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@"; } >&2
 }
 
+conda_root=/var/tmp/csi-projector-tools
+
 # Puts a conda-forge package's programs on the PATH, installing it if need be.
 need_conda() {
-  local prefix=/var/tmp/csi-projector-tools/$1
+  local prefix=$conda_root/$1
   [[ -d $prefix/bin ]] || micromamba create -q -y -p "$prefix" -c conda-forge "$1" >&2
   PATH=$PATH:$prefix/bin
 }

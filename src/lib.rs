@@ -1,12 +1,11 @@
-//! A CSI node plugin that puts ConfigMaps, Secrets and pod data into pods as live files.
+//! A CSI node plugin that puts ConfigMaps, Secrets, pod and node data and git trees into pods as live files.
 //!
-//! Each module uses only those listed after it: [`cli`], [`csi`], [`volume`], [`input`], [`fs`],
-//! [`budget`], [`projection`]. The command line is the product; this library serves its tests.
+//! `docs/architecture.md` is the map. The command line is the product; this library serves its tests.
 
 mod admin;
 mod backoff;
-pub mod budget;
-pub mod child;
+mod budget;
+mod child;
 pub mod cli;
 pub mod csi;
 pub mod fs;
@@ -15,4 +14,5 @@ pub mod manifest;
 mod metrics;
 pub mod projection;
 mod reload;
+mod status;
 pub mod volume;

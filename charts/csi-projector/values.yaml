@@ -61,6 +61,12 @@ log:
 
 adminPort: 9809
 
+# The first two need the Prometheus operator. `labels` go on each, for its selector.
+monitoring:
+  podMonitor: {enabled: false, labels: {}, interval: 30s}
+  alerts: {enabled: false, labels: {}}
+  dashboard: {enabled: false, labels: {grafana_dashboard: "1"}}
+
 # Without limits.memory here, the chart works one out from the limits above.
 resources:
   requests:

@@ -6,6 +6,7 @@ mod input_file;
 mod logging;
 mod render;
 mod serve;
+mod status;
 
 use std::process::ExitCode;
 
@@ -18,6 +19,8 @@ use crate::child;
 enum Command {
     /// Run the driver on a node
     Serve(Box<serve::Args>),
+    /// List the running driver's volumes; run it in the driver's pod
+    Status(status::Args),
     /// Rewrite a manifest's built-in volumes for this driver, and add the grants that they need
     Convert(convert::Args),
     /// Find faults in this driver's volumes, offline
@@ -32,6 +35,7 @@ enum Command {
 pub fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Serve(args) => serve::run(*args),
+        Command::Status(args) => status::run(&args),
         Command::Convert(args) => convert::run(&args),
         Command::Check(args) => check::run(&args),
         Command::Render(args) => render::run(&args),

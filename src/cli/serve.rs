@@ -20,6 +20,7 @@ use crate::{
     admin,
     csi::{self, Registration},
     input::Api,
+    status,
     volume::{self, Volumes},
 };
 
@@ -42,7 +43,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     args.logging.start();
-    anyhow::ensure!(args.options.kubelet_root.is_absolute(), "--kubelet-root must be an absolute path");
+    anyhow::ensure!(args.options.location.kubelet_root.is_absolute(), "--kubelet-root must be an absolute path");
     // A core dump would put secrets on disk.
     prctl::set_dumpable(false)?;
     let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
@@ -59,7 +60,7 @@ async fn serve(Args { admin_port, admin_host, options, .. }: Args) -> anyhow::Re
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     tracing::info!(
         version = env!("CARGO_PKG_VERSION"),
-        driver = options.driver_name,
+        driver = options.location.driver_name,
         node = options.input.node_name,
         "starting"
     );
@@ -77,6 +78,10 @@ async fn serve(Args { admin_port, admin_host, options, .. }: Args) -> anyhow::Re
             .with_context(|| format!("cannot listen on port {port} (--admin-port)"))?;
         tokio::spawn(admin::serve(listener, registration.clone()));
     }
+    tokio::spawn(status::serve(
+        csi::listen(&volumes.options().location.plugin_dir().join(status::SOCKET))?,
+        volumes.clone(),
+    ));
     let shutdown = async move {
         tokio::select! {
             _ = terminate.recv() => {}

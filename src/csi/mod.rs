@@ -8,7 +8,7 @@ mod server;
 mod status;
 
 pub use registration::Registration;
-pub use server::{Lock, serve};
+pub use server::{Lock, listen, serve};
 
 #[allow(clippy::all, clippy::pedantic)]
 pub mod proto {

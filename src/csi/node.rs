@@ -2,15 +2,19 @@
 
 use std::time::Instant;
 
-use tonic::{Request, Response, Result};
+use tonic::{Request, Response, Result, Status};
 
 use super::{
-    proto::{self, node_server},
+    proto::{
+        self, node_server,
+        node_service_capability::{Rpc, Type, rpc},
+        volume_usage::Unit,
+    },
     request,
 };
 use crate::{
-    metrics::METRICS,
-    volume::{Outcome, Volumes},
+    metrics::{METRICS, signed},
+    volume::{Outcome, Report, State, Volumes},
 };
 
 pub(super) struct Node(pub Volumes);
@@ -51,11 +55,28 @@ impl node_server::Node for Node {
         Ok(proto::NodeUnpublishVolumeResponse {}.into())
     }
 
+    async fn node_get_volume_stats(
+        &self,
+        call: Request<proto::NodeGetVolumeStatsRequest>,
+    ) -> Result<Response<proto::NodeGetVolumeStatsResponse>> {
+        let proto::NodeGetVolumeStatsRequest { volume_id, volume_path } = call.into_inner();
+        request::require(&volume_id, "volume_path", &volume_path)?;
+        let absent = || Status::not_found("that volume is not published at that path");
+        let report = self.0.report(self.0.target(&volume_path).ok_or_else(absent)?).await?;
+        let report = report.filter(|report| report.volume_id.as_ref().is_none_or(|id| *id == volume_id));
+        Ok(report.and_then(stats).ok_or_else(absent)?.into())
+    }
+
     async fn node_get_capabilities(
         &self,
         _: Request<proto::NodeGetCapabilitiesRequest>,
     ) -> Result<Response<proto::NodeGetCapabilitiesResponse>> {
-        Ok(proto::NodeGetCapabilitiesResponse { capabilities: Vec::new() }.into())
+        let capability =
+            |kind: rpc::Type| proto::NodeServiceCapability { r#type: Some(Type::Rpc(Rpc { r#type: kind.into() })) };
+        Ok(proto::NodeGetCapabilitiesResponse {
+            capabilities: [rpc::Type::GetVolumeStats, rpc::Type::VolumeCondition].map(capability).into(),
+        }
+        .into())
     }
 
     async fn node_get_info(
@@ -64,4 +85,26 @@ impl node_server::Node for Node {
     ) -> Result<Response<proto::NodeGetInfoResponse>> {
         Ok(proto::NodeGetInfoResponse { node_id: self.0.options().input.node_name.clone() }.into())
     }
+}
+
+/// `None` if the volume is no longer mounted.
+fn stats(report: Report) -> Option<proto::NodeGetVolumeStatsResponse> {
+    let usage = report.usage?;
+    let measure = |unit: Unit, used, free| proto::VolumeUsage {
+        unit: unit.into(),
+        used: signed(used),
+        available: signed(free),
+        total: signed(used + free),
+    };
+    let problem = report.last_error.filter(|_| report.state == State::Stale);
+    Some(proto::NodeGetVolumeStatsResponse {
+        usage: vec![
+            measure(Unit::Bytes, usage.bytes, usage.free_bytes),
+            measure(Unit::Inodes, usage.inodes, usage.free_inodes),
+        ],
+        volume_condition: Some(proto::VolumeCondition {
+            abnormal: problem.is_some(),
+            message: problem.map_or("the volume is in order".into(), |problem| problem.message),
+        }),
+    })
 }

@@ -23,10 +23,10 @@ pub struct Registration {
 
 impl Registration {
     pub fn new(options: &Options) -> Self {
-        let name = options.driver_name.clone();
+        let name = options.location.driver_name.clone();
         // The kubelet sends this path as the HTTP/2 authority, which parses only if it has an `@`.
-        let socket = options.kubelet_root.join(format!("plugins_registry/{name}@registration.sock"));
-        Self { name, socket, endpoint: options.plugin_dir().join("csi.sock"), accepted: Arc::default() }
+        let socket = options.location.kubelet_root.join(format!("plugins_registry/{name}@registration.sock"));
+        Self { name, socket, endpoint: options.location.plugin_dir().join("csi.sock"), accepted: Arc::default() }
     }
 
     /// An error is something that restarting the driver would mend.

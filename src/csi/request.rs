@@ -35,7 +35,7 @@ pub(super) fn publish(volumes: &Volumes, call: NodePublishVolumeRequest) -> Resu
     require(&volume_id, "target_path", &target_path)?;
     let unsupported = unsupported(volume_capability)?;
     let target = volumes.target(&target_path).ok_or_else(|| {
-        let root = volumes.options().kubelet_root.display();
+        let root = volumes.options().location.kubelet_root.display();
         Status::invalid_argument(format!(
             "target_path must be {root}/pods/UID/volumes/kubernetes.io~csi/NAME/mount; \
              if the kubelet's directory is another, set the chart's kubeletRoot"

@@ -36,7 +36,7 @@ pub struct Lock {
 impl Lock {
     /// Waits for a predecessor that is still finishing its calls.
     pub fn take(options: &Options) -> anyhow::Result<Self> {
-        let dir = options.plugin_dir();
+        let dir = options.location.plugin_dir();
         let opened = fs::create_dir_all(&dir)
             .and_then(|()| fs::set_permissions(&dir, PermissionsExt::from_mode(0o700)))
             .and_then(|()| File::open(&dir));
@@ -50,7 +50,8 @@ impl Lock {
     }
 }
 
-fn listen(path: &Path) -> anyhow::Result<UnixListenerStream> {
+/// A socket for root alone.
+pub fn listen(path: &Path) -> anyhow::Result<UnixListenerStream> {
     // A new file is what makes the kubelet register the driver again.
     let listener = found(fs::remove_file(path)).and_then(|_| UnixListener::bind(path));
     let listener = listener.with_context(|| {
@@ -68,7 +69,7 @@ pub async fn serve(
 ) -> anyhow::Result<()> {
     let (shutdown, drain) = (shutdown.shared(), volumes.options().publish_wait + DRAIN_SLACK);
     let csi = Server::builder()
-        .add_service(IdentityServer::new(Identity { name: volumes.options().driver_name.clone() }))
+        .add_service(IdentityServer::new(Identity { name: volumes.options().location.driver_name.clone() }))
         .add_service(NodeServer::new(Node(volumes)))
         .serve_with_incoming_shutdown(listen(&registration.endpoint)?, shutdown.clone());
     let registrar = Server::builder()

@@ -94,6 +94,11 @@ impl Dir {
         Ok(stat::fstatat(self, name, AtFlags::AT_SYMLINK_NOFOLLOW)?)
     }
 
+    /// When an entry last came or went. In a volume's root, every layout's write does that.
+    pub fn changed_at(&self) -> io::Result<jiff::Timestamp> {
+        self.file(".", OFlag::O_RDONLY)?.metadata()?.modified()?.try_into().map_err(io::Error::other)
+    }
+
     pub fn read_link(&self, name: &str) -> io::Result<OsString> {
         Ok(fcntl::readlinkat(self, name)?)
     }

@@ -84,7 +84,8 @@ pub fn remove(path: &Path) -> io::Result<()> {
     found(split(path))?.map_or(Ok(()), |(parent, name)| parent.remove_empty_dir(name))
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Usage {
     pub bytes: u64,
     pub free_bytes: u64,

@@ -24,7 +24,7 @@ pub use events::{Events, Severity};
 pub use identity::{Identity, IdentityError, Trust, check_lifetimes};
 pub use once::{read_node, read_objects};
 pub use repositories::{Allowance, GitError, GitOptions};
-pub use sources::{Cluster, Options, Sources};
+pub use sources::{Cluster, Options, SourceVersion, Sources};
 pub use stale::Stale;
 pub use subscription::Subscription;
 pub use token::{Credential, Token, Tokens};

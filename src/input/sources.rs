@@ -112,6 +112,7 @@ impl Cluster {
             node: needs.node.then(|| self.follow_as_driver(&self.nodes, node, subscriber())),
             audiences: needs.tokens.into_iter().map(|(audience, _)| audience).collect(),
             node_keys: self.node_keys.clone(),
+            is_following: false,
             derived: Derived::new(&self.children, account, stale),
             identity,
             credential,
@@ -126,7 +127,15 @@ pub struct Sources {
     node: Option<Subscription<Node>>,
     node_keys: Arc<NodeKeys>,
     audiences: Vec<String>,
+    is_following: bool,
     pub derived: Derived,
+}
+
+/// One thing that a volume reads, and the version of it that the driver holds.
+#[derive(Debug, serde::Serialize, serde::Deserialize)]
+pub struct SourceVersion {
+    pub name: String,
+    pub version: String,
 }
 
 impl Sources {
@@ -157,8 +166,9 @@ impl Sources {
     }
 
     /// From now on every change marks the volume's [`Stale`].
-    pub fn follow(&self) {
-        for object in &self.objects {
+    pub fn follow(&mut self) {
+        let was_following = std::mem::replace(&mut self.is_following, true);
+        for object in self.objects.iter().filter(|_| !was_following) {
             object.lend(&self.credential);
             object.follow();
         }
@@ -184,6 +194,16 @@ impl Sources {
         let token = |audience: &String| Some((audience.clone(), tokens.get(audience)?.expose().to_owned().into()));
         let (tokens, node_keys) = (self.audiences.iter().filter_map(token).collect(), self.node_keys.clone());
         Some(Inputs { pod, volume: volume.into(), node, node_keys, objects, tokens, ..Inputs::default() })
+    }
+
+    pub fn versions(&self) -> Vec<SourceVersion> {
+        let objects =
+            self.objects.iter().map(Subscription::version).chain(self.node.as_ref().map(Subscription::version));
+        let trees = self.derived.commits().map(|(fetch, commit)| (format!("{}#{}", fetch.url, fetch.revision), commit));
+        objects
+            .chain(trees)
+            .map(|(name, version)| SourceVersion { name, version: version.unwrap_or_else(|| "unread".into()) })
+            .collect()
     }
 
     /// Why the inputs may be out of date.

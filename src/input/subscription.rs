@@ -120,6 +120,16 @@ impl<T: Watched> Subscription<T> {
         self.shared.watch.feed.lock().items().map(|items| items.get(key).cloned())
     }
 
+    /// A short name, and the newest `resourceVersion` among the items.
+    pub(super) fn version(&self) -> (String, Option<String>) {
+        let newest =
+            |items: Vec<Arc<T>>| items.iter().flat_map(|item| item.metadata().resource_version.parse::<u64>()).max();
+        (
+            self.query().short_name(),
+            self.items().map(|items| newest(items).map_or("absent".into(), |version| version.to_string())),
+        )
+    }
+
     /// Why the feed may be out of date.
     pub fn error(&self) -> Option<ReadError> {
         let fault = self.shared.watch.feed.lock().fault().cloned();

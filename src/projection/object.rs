@@ -75,6 +75,17 @@ impl Query {
             }
     }
 
+    /// Such as `secret/shop/db`, or `configMap/*/{app=web}`.
+    pub fn short_name(&self) -> String {
+        let scope = self.namespace.as_deref().or(matches!(self.select, Select::Labels(_)).then_some("*"));
+        let what = match &self.select {
+            Select::Name(name) | Select::OnNode(name) => name.clone(),
+            Select::Labels(labels) => format!("{{{labels}}}"),
+            Select::Signer(signer, labels) => format!("{signer}{{{labels}}}"),
+        };
+        format!("{}/{}{what}", self.kind, scope.map(|scope| format!("{scope}/")).unwrap_or_default())
+    }
+
     pub fn name(&self) -> Option<&str> {
         match &self.select {
             Select::Name(name) => Some(name),

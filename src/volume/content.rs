@@ -36,7 +36,7 @@ fn cost(files: &Files) -> u64 {
     footprint.bytes + (2 * footprint.files + footprint.directories + 2) * INODE
 }
 
-pub(super) fn root(target: &Target) -> Result<Dir, Error> {
+fn root(target: &Target) -> Result<Dir, Error> {
     let root =
         tmpfs::open(target.path()).and_then(|root| root.ok_or_else(|| io::Error::other("it is no longer mounted")));
     root.map_err(Error::io("open the volume"))
@@ -68,7 +68,7 @@ impl Content {
         let directories: u64 = content.mounts.points.iter().map(|point| point.directories().count() as u64 + 1).sum();
         content.charge.resize(OVERHEAD + 2 * cost(&files) + directories * INODE)?;
         let mount = tmpfs::Detached::new(&tmpfs::Options {
-            source: &options.driver_name,
+            source: &options.location.driver_name,
             // Two versions, and a page for each top-level link whose text is too long for its inode.
             bytes: 2 * spec.limit.bytes.0 + (2 * spec.limit.files + 1) * PAGE,
             inodes: 6 * spec.limit.files + 1024,

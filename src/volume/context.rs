@@ -16,12 +16,8 @@ use crate::{
 #[derive(Clone, Debug, clap::Parser)]
 #[group(id = "volume")]
 pub struct Options {
-    /// The name that pods give in `csi.driver`
-    #[arg(long, value_name = "NAME", default_value = names::DRIVER, value_parser = names::driver)]
-    pub driver_name: String,
-    /// The kubelet's directory, which must be at the same path for the driver as for the host
-    #[arg(long, value_name = "DIR", default_value = "/var/lib/kubelet")]
-    pub kubelet_root: PathBuf,
+    #[command(flatten)]
+    pub location: Location,
     /// How long a first publish waits for its data before it fails and the kubelet tries again
     #[arg(long, value_name = "TIME", default_value = "20s", value_parser = duration)]
     pub publish_wait: Duration,
@@ -39,7 +35,18 @@ pub struct Options {
     pub budget: budget::Options,
 }
 
-impl Options {
+/// Where the driver is on the node. The chart sets it in the environment, so that `status` finds it too.
+#[derive(Clone, Debug, clap::Args)]
+pub struct Location {
+    /// The name that pods give in `csi.driver`
+    #[arg(long, env = "DRIVER_NAME", value_name = "NAME", default_value = names::DRIVER, value_parser = names::driver)]
+    pub driver_name: String,
+    /// The kubelet's directory, which must be at the same path for the driver as for the host
+    #[arg(long, env = "KUBELET_ROOT", value_name = "DIR", default_value = "/var/lib/kubelet")]
+    pub kubelet_root: PathBuf,
+}
+
+impl Location {
     /// Holds the CSI socket, the records and the tokens.
     pub fn plugin_dir(&self) -> PathBuf {
         self.kubelet_root.join("plugins").join(&self.driver_name)
@@ -61,10 +68,10 @@ impl Context {
     pub async fn new(options: Options, api: Api) -> io::Result<Self> {
         let (api, budget) = (Arc::new(api), Budget::new(options.budget));
         let cluster = Cluster::new(&api, options.input.clone(), &options.limits, &budget);
-        let (dir, driver) = (options.plugin_dir(), options.driver_name.clone());
+        let (dir, driver) = (options.location.plugin_dir(), options.location.driver_name.clone());
         Ok(Self {
             store: blocking(move || Store::open(&dir, &driver)).await?,
-            events: Events::start(api, &options.driver_name, &options.input.node_name).into(),
+            events: Events::start(api, &options.location.driver_name, &options.input.node_name).into(),
             reloaders: Reloaders::default(),
             ids: Mutex::default(),
             cluster,

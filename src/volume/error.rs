@@ -2,6 +2,7 @@
 
 use std::{io, path::PathBuf};
 
+use super::Objection;
 use crate::{
     budget::Exceeded,
     child::Failure,
@@ -47,17 +48,6 @@ pub enum Error {
     Reload(&'static str),
     #[error("the call was cancelled")]
     Cancelled,
-}
-
-/// A reason why no volume can be published with these arguments, whatever its attributes.
-#[derive(Clone, Copy, Debug, thiserror::Error)]
-pub enum Objection {
-    #[error("set readOnly: true beside the volume's driver; it is what makes the container's mount read-only")]
-    NotReadOnly,
-    #[error("nodePublishSecretRef is not supported; remove it, and name the Secret in volumeAttributes")]
-    PublishSecret,
-    #[error("{0}")]
-    Capability(&'static str),
 }
 
 impl From<DeriveError> for Error {

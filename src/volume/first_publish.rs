@@ -144,7 +144,9 @@ impl Prepared {
             mounted.map(|()| content)
         };
         follower.content = Some(blocking(steps).await?);
-        follower.sources = follows.then_some(sources).inspect(Sources::follow);
+        (follower.sources, follower.is_caught_up) = (follows.then_some(sources), true);
+        // The watches start with the first refresh, behind the reply. They go on from the lists' versions.
+        follower.stale.mark();
         Ok(Volume::new(Some(config), pods, follower))
     }
 }

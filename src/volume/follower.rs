@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use futures_util::future::OptionFuture;
 use tokio::time::Instant;
 
 use super::{
@@ -30,6 +31,8 @@ pub(super) struct Follower {
     pub content: Option<Content>,
     /// Set while the next sources must be read afresh, because they are for another identity.
     must_read: bool,
+    /// Whether the files were those of the latest inputs, when last looked at.
+    pub is_caught_up: bool,
     pub delivery: Delivery,
     pub health: Health,
 }
@@ -44,6 +47,7 @@ impl Follower {
             sources: None,
             content: None,
             must_read: false,
+            is_caught_up: false,
             delivery: Delivery::default(),
             health: Health::default(),
         }
@@ -76,7 +80,8 @@ impl Follower {
 
     /// Renders from the latest inputs, writes what differs, and asks for the reload.
     pub async fn catch_up(&mut self, spec: &Arc<Spec>, pod: &Arc<Pod>) -> Result<(), Error> {
-        if spec.updates == Updates::Never {
+        self.is_caught_up = spec.updates == Updates::Never;
+        if self.is_caught_up {
             return Ok(());
         }
         self.delivery.settle(&self.context, &self.target).await?;
@@ -85,6 +90,7 @@ impl Follower {
             None => self.subscribe(spec, pod).await?,
         };
         let sources = self.sources.insert(sources);
+        sources.follow();
         let heard_at = self.stale.take_time();
         let Some(inputs) = sources.inputs(pod.clone(), self.target.volume(), &self.tokens) else { return Ok(()) };
         let authorization = spec.reload.as_ref().and_then(|reload| reload.auth()).map(|auth| auth.header(&inputs));
@@ -93,8 +99,7 @@ impl Follower {
         self.health.set_skipped(&self.context, &self.target, pod, rendered.warnings);
 
         let reloader = spec.reload.as_ref().map(|reload| self.delivery.reloader(&self.context, &self.target, reload));
-        let _no_reload =
-            futures_util::future::OptionFuture::from(reloader.as_ref().map(|reloader| reloader.hold())).await;
+        let _no_reload = OptionFuture::from(reloader.as_ref().map(|reloader| reloader.hold())).await;
         match self.write(spec, files).await? {
             Change::HeldBack => self.delivery.hold_back(spec, &self.target),
             Change::None => self.delivery.release_at = None,
@@ -104,6 +109,7 @@ impl Follower {
                 tracing::debug!("updated");
             }
         }
+        self.is_caught_up = self.delivery.release_at.is_none();
         if self.delivery.owed == Owed::Reload {
             check_reload(&self.context, spec, pod)?;
             self.delivery.ask(&self.target, &self.stale, authorization.transpose()?);
@@ -119,7 +125,6 @@ impl Follower {
             sources.read(Instant::now() + READ_TIMEOUT).await?;
             self.must_read = false;
         }
-        sources.follow();
         Ok(sources)
     }
 

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, time::Duration};
 
 use tokio::time::Instant;
 
-use super::{Error, Target, context::Context};
+use super::{Error, Target, context::Context, report::Problem};
 use crate::{
     input::Severity,
     metrics::{METRICS, Part},
@@ -16,8 +16,10 @@ const REFILL: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
 pub(super) struct Health {
-    problem: Option<String>,
-    counted: Option<Part>,
+    /// It stays after the volume has recovered.
+    pub last_problem: Option<Problem>,
+    /// Set while the volume is stale.
+    stale: Option<Part>,
     skipped: BTreeSet<String>,
     /// Whether the pod's latest event about this volume says that it is stale.
     announced: bool,
@@ -28,7 +30,7 @@ pub(super) struct Health {
 impl Health {
     pub fn set(&mut self, context: &Context, target: &Target, pod: Option<&Pod>, problem: Option<Error>) {
         let problem = problem.map(|error| error.to_string());
-        if problem == self.problem {
+        if problem.as_ref() == self.last_problem.as_ref().filter(|_| self.is_stale()).map(|last| &last.message) {
             return;
         }
         let volume = target.volume();
@@ -53,8 +55,14 @@ impl Health {
                 }
             }
         }
-        self.counted = problem.as_ref().map(|_| Part::of(&METRICS.stale_volumes, 1));
-        self.problem = problem;
+        self.stale = problem.map(|message| {
+            self.last_problem = Some(Problem { time: jiff::Timestamp::now(), message });
+            Part::of(&METRICS.stale_volumes, 1)
+        });
+    }
+
+    pub fn is_stale(&self) -> bool {
+        self.stale.is_some()
     }
 
     /// Tells of each file or object that is newly left out. The volume is current all the same.

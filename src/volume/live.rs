@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use tokio::time::{Instant, timeout_at};
 
 use super::{
-    Error, Request, Target,
+    Error, Report, Request, State, Target,
     context::{Claim, Context},
     delivery::Owed,
     follower::Follower,
@@ -13,8 +13,8 @@ use super::{
 };
 use crate::{
     backoff::Backoff,
-    fs::blocking,
-    input::Subscription,
+    fs::{blocking, tmpfs},
+    input::{Sources, Subscription},
     metrics::{METRICS, Part},
     projection::{Pod, Spec, SpecError},
 };
@@ -153,6 +153,31 @@ impl Volume {
         self.follower.resume(pod).await?;
         let spec = self.config.as_ref().ok_or(Error::NoRecord)?.spec.clone()?;
         self.follower.catch_up(&spec, pod).await
+    }
+
+    pub async fn report(&self) -> Report {
+        let (follower, pod) = (&self.follower, self.pod().flatten());
+        let path = follower.target.path().to_owned();
+        let measured = blocking(move || {
+            tmpfs::open(&path).ok().flatten().map(|root| (root.changed_at().ok(), tmpfs::usage(&root).ok()))
+        })
+        .await;
+        let (last_change, usage) = measured.unwrap_or_default();
+        let state = match (follower.health.is_stale(), follower.is_caught_up) {
+            (true, _) => State::Stale,
+            (false, true) => State::Current,
+            (false, false) => State::Pending,
+        };
+        Report {
+            namespace: pod.as_ref().map(|pod| pod.metadata.namespace.clone()),
+            pod: pod.map(|pod| pod.metadata.name.clone()),
+            volume_id: self.id().map(String::from),
+            sources: follower.sources.as_ref().map(Sources::versions).unwrap_or_default(),
+            last_change,
+            last_error: follower.health.last_problem.clone(),
+            usage,
+            ..Report::new(&follower.target, state)
+        }
     }
 
     fn pod_is_gone(&mut self) -> Fate {

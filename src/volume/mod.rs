@@ -10,12 +10,15 @@ mod health;
 mod live;
 mod owner;
 mod recovery;
+mod report;
+mod request;
 mod set;
 mod store;
 mod target;
 
-pub use context::Options;
-pub use error::{Error, Objection};
-pub use owner::{Outcome, Request};
+pub use context::{Location, Options};
+pub use error::Error;
+pub use report::{Report, State};
+pub use request::{Objection, Outcome, Request};
 pub use set::Volumes;
 pub use target::Target;

@@ -2,41 +2,24 @@
 
 use std::sync::Arc;
 
+use futures_util::future::OptionFuture;
 use tokio::sync::{mpsc, oneshot};
 
 use super::{
-    Error, Objection, Target,
+    Error, Outcome, Report, Request, Target,
     context::Context,
     first_publish,
     live::{Fate, Volume},
     store::Stored,
 };
-use crate::{
-    fs::{blocking, tmpfs},
-    input::Tokens,
-    projection::Attributes,
-};
-
-/// The arguments of a publish.
-#[derive(Clone, Debug)]
-pub struct Request {
-    pub volume_id: String,
-    pub attributes: Attributes,
-    pub tokens: Tokens,
-    pub objection: Option<Objection>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Outcome {
-    Published,
-    Repeated,
-}
+use crate::fs::{blocking, tmpfs};
 
 pub(super) type Reply<T> = oneshot::Sender<Result<T, Error>>;
 
 pub(super) enum Command {
     Publish(Request, Reply<Outcome>),
     Unpublish { volume_id: String, reply: Reply<()> },
+    Report(Reply<Option<Report>>),
 }
 
 /// Boxed, because a channel sets aside room for 32 messages.
@@ -77,6 +60,9 @@ impl Owner {
                 drop(reply.send(outcome));
             }
             Command::Unpublish { volume_id, reply } => drop(reply.send(self.unpublish(&volume_id).await)),
+            Command::Report(reply) => {
+                drop(reply.send(Ok(OptionFuture::from(self.volume.as_ref().map(Volume::report)).await)))
+            }
         }
     }
 

@@ -10,9 +10,11 @@ use crate::fs::{self, tmpfs};
 
 /// The volumes that are still mounted.
 pub(super) fn survivors(context: &Context) -> io::Result<Vec<(Target, Stored)>> {
-    let root = &context.options.kubelet_root;
+    let root = &context.options.location.kubelet_root;
     let mut targets = context.store.targets(root)?;
-    targets.extend(tmpfs::mounted(&context.options.driver_name)?.iter().filter_map(|path| Target::parse(root, path)));
+    targets.extend(
+        tmpfs::mounted(&context.options.location.driver_name)?.iter().filter_map(|path| Target::parse(root, path)),
+    );
     let recover = |target: Target| {
         let _span = tracing::error_span!("volume", pod_uid = target.pod_uid(), name = target.volume()).entered();
         recover(context, target).unwrap_or_else(|error| {

@@ -1,19 +1,23 @@
 //! All of the node's volumes: finds each call's owner, and starts one where there is none.
 
-use std::{collections::HashMap, io, path::Path, sync::Arc};
+use std::{collections::HashMap, io, path::Path, sync::Arc, time::Duration};
 
+use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 use tracing::Instrument;
 
 use super::{
-    Error, Options, Outcome, Request, Target,
+    Error, Options, Outcome, Report, Request, State, Target,
     context::Context,
     live::Volume,
     owner::{Command, Mailbox, Owner, Reply},
     recovery,
 };
 use crate::{fs::blocking, input::Api};
+
+/// How long `status` waits for an owner before it calls it busy.
+const REPORT_TIMEOUT: Duration = Duration::from_secs(2);
 
 type Address = mpsc::UnboundedSender<Box<Command>>;
 
@@ -50,7 +54,7 @@ impl Volumes {
     }
 
     pub fn target(&self, path: &str) -> Option<Target> {
-        Target::parse(&self.options().kubelet_root, Path::new(path))
+        Target::parse(&self.options().location.kubelet_root, Path::new(path))
     }
 
     pub async fn publish(&self, target: Target, request: Request) -> Result<Outcome, Error> {
@@ -59,6 +63,26 @@ impl Volumes {
 
     pub async fn unpublish(&self, target: Target, volume_id: String) -> Result<(), Error> {
         self.ask(target, |reply| Command::Unpublish { volume_id, reply }).await
+    }
+
+    /// `None` if nothing is mounted there.
+    pub async fn report(&self, target: Target) -> Result<Option<Report>, Error> {
+        self.ask(target, Command::Report).await
+    }
+
+    /// In order of namespace, pod and volume.
+    pub async fn reports(&self) -> Vec<Report> {
+        let targets: Vec<_> = self.owners.lock().keys().cloned().collect();
+        let report =
+            async |target: Target| match tokio::time::timeout(REPORT_TIMEOUT, self.report(target.clone())).await {
+                Ok(Ok(report)) => report,
+                _ => Some(Report::new(&target, State::Busy)),
+            };
+        let mut reports: Vec<_> = join_all(targets.into_iter().map(report)).await.into_iter().flatten().collect();
+        reports.sort_by_cached_key(|report| {
+            (report.namespace.clone(), report.pod.clone(), report.pod_uid.clone(), report.volume.clone())
+        });
+        reports
     }
 
     async fn ask<T>(&self, target: Target, command: impl FnOnce(Reply<T>) -> Command) -> Result<T, Error> {

@@ -6,6 +6,7 @@ mod files;
 #[path = "../support/git.rs"]
 mod git_server;
 mod load;
+mod monitoring;
 mod parity;
 mod reload;
 mod removal;
@@ -13,6 +14,7 @@ mod restarts;
 #[path = "../support/cluster.rs"]
 mod support;
 mod tools;
+mod upgrades;
 
 use parking_lot::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 

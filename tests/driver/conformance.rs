@@ -54,7 +54,11 @@ async fn the_driver_describes_itself() {
     assert_eq!(identity.probe(ProbeRequest {}).await.unwrap().into_inner().ready, Some(true));
     let mut node = NodeClient::new(driver.channel());
     assert_eq!(node.node_get_info(NodeGetInfoRequest {}).await.unwrap().into_inner().node_id, "node1");
-    assert_eq!(node.node_get_capabilities(NodeGetCapabilitiesRequest {}).await.unwrap().into_inner().capabilities, []);
+    let capabilities =
+        node.node_get_capabilities(NodeGetCapabilitiesRequest {}).await.unwrap().into_inner().capabilities;
+    let numbers =
+        capabilities.iter().flat_map(|each| each.r#type).map(|node_service_capability::Type::Rpc(rpc)| rpc.r#type);
+    assert_eq!(numbers.collect::<Vec<_>>(), [2, 4], "GET_VOLUME_STATS and VOLUME_CONDITION");
 
     let plugin = RegistrationClient::new(connect(driver.registration_socket()))
         .get_info(InfoRequest {})

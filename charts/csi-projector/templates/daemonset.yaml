@@ -38,8 +38,6 @@ spec:
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           args:
             - serve
-            - --driver-name={{ .Values.driverName }}
-            - {{ printf "--kubelet-root=%s" $root | quote }}
             - --admin-port={{ .Values.adminPort }}
             - --publish-wait={{ .Values.publishWait }}
             - --watch-timeout={{ .Values.watchTimeout }}
@@ -78,6 +76,8 @@ spec:
             - --{{ kebabcase $name }}={{ kindIs "string" $value | ternary $value (int $value) }}
             {{- end }}
           env:
+            - {name: DRIVER_NAME, value: {{ .Values.driverName | quote }}}
+            - {name: KUBELET_ROOT, value: {{ $root | quote }}}
             - name: NODE_NAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
           ports:

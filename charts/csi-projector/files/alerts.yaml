@@ -1,0 +1,32 @@
+groups:
+  - name: csi-projector
+    rules:
+      - alert: CsiProjectorDown
+        # Any target that served the driver's metrics within the hour, and no longer answers.
+        expr: up == 0 and on (job, instance) max_over_time(csi_projector_budget_bytes[1h])
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: The driver on {{ $labels.instance }} is down.
+          description: Its volumes get no updates, and pods that use it cannot start or stop. See the pod's log.
+      - alert: CsiProjectorStaleVolumes
+        expr: csi_projector_stale_volumes > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} volumes on {{ $labels.instance }} are stale."
+          description: They keep their last good content. `csi-projector status` in the driver's pod gives the cause.
+      - alert: CsiProjectorPublishFailing
+        expr: sum by (instance, outcome) (rate(csi_projector_publishes_total{outcome!~"Published|Repeated"}[10m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Mounts on {{ $labels.instance }} keep failing with {{ $labels.outcome }}.
+          description: A pod is stuck in ContainerCreating. Its FailedMount event gives the cause and the fix.
+      - alert: CsiProjectorBudgetNearlyFull
+        expr: csi_projector_budget_used_bytes / csi_projector_budget_bytes > 0.9
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Volumes on {{ $labels.instance }} use over 90% of the node's budget.
+          description: New volumes and larger edits will be refused. Raise limits.nodeBudgetMiB, or project less.

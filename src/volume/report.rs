@@ -1,0 +1,58 @@
+//! What a volume says of itself, for `status` and for the kubelet. It holds no object's data.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::Target;
+use crate::{fs::tmpfs::Usage, input::SourceVersion};
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Report {
+    /// Both are unknown until the API server has listed the node's pods.
+    pub namespace: Option<String>,
+    pub pod: Option<String>,
+    pub pod_uid: String,
+    pub volume: String,
+    pub volume_id: Option<String>,
+    pub state: State,
+    pub sources: Vec<SourceVersion>,
+    pub last_change: Option<Timestamp>,
+    /// It is still the case if the state is stale.
+    pub last_error: Option<Problem>,
+    pub usage: Option<Usage>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum State {
+    Current,
+    Stale,
+    /// Waiting for its first reads after a restart, or for its `stagger`.
+    Pending,
+    /// Its owner is in the middle of something long, such as a first publish that waits.
+    Busy,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Problem {
+    pub time: Timestamp,
+    pub message: String,
+}
+
+impl Report {
+    pub(super) fn new(target: &Target, state: State) -> Self {
+        Self {
+            namespace: None,
+            pod: None,
+            pod_uid: target.pod_uid().into(),
+            volume: target.volume().into(),
+            volume_id: None,
+            state,
+            sources: Vec::new(),
+            last_change: None,
+            last_error: None,
+            usage: None,
+        }
+    }
+}

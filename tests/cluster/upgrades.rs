@@ -1,0 +1,109 @@
+//! Upgrade, rollback and uninstall under running pods.
+
+use std::{
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    thread,
+    time::Duration,
+};
+
+use serde_json::json;
+
+use crate::{alone, support::*};
+
+fn helm(args: &[&str]) {
+    cluster(&[&["run", "helm", "-n", "csi-projector"], args].concat());
+}
+
+/// Sets its flag when dropped, so that a failed test still ends its threads.
+struct Stop<'a>(&'a AtomicBool);
+
+impl Drop for Stop<'_> {
+    fn drop(&mut self) {
+        self.0.store(true, Relaxed);
+    }
+}
+
+#[test]
+#[ignore = "needs the cluster"]
+fn no_reader_sees_a_gap_in_an_upgrade_and_rollback_and_the_last_edit_lands() {
+    let (_node, space, stopped) = (alone(), Namespace::granted("upgrade"), AtomicBool::new(false));
+    let edit = |n: u32| config_map("app", json!({"key": n.to_string()}));
+    let web = space.start(&[edit(0), pod("web", &[volume("v", json!({"configMap": "app"}))])]);
+    let (last, seen) = thread::scope(|scope| {
+        let editor =
+            scope.spawn(|| (1..).take_while(|_| !stopped.load(Relaxed)).inspect(|n| space.apply(&[edit(*n)])).last());
+        let reader = scope.spawn(|| {
+            let mut seen = Vec::new();
+            while !stopped.load(Relaxed) {
+                // A lookup that straddles a swap can miss, in the built-in volume too. A gap misses twice.
+                seen.push(web.read("v/key").or_else(|| web.read("v/key")).expect("a gap").parse::<u32>().unwrap());
+                seen.dedup();
+                thread::sleep(Duration::from_millis(1));
+            }
+            seen
+        });
+        let stop = Stop(&stopped);
+        for step in [(|| install(&["--set", "log.level=info"])) as fn(), || helm(&["rollback", "csi-projector"])] {
+            let (driver, before) = (driver_pid(), web.read("v/key"));
+            step();
+            eventually("a new driver", || when(driver_pid(), |now| now.is_some() && *now != driver));
+            wait_for_driver();
+            eventually("an edit", || when(web.read("v/key"), |now| *now != before));
+        }
+        drop(stop);
+        (editor.join().unwrap().unwrap(), reader.join().unwrap())
+    });
+    web.sees("v/key", &last.to_string());
+    assert!(seen.len() > 2 && seen.is_sorted(), "{seen:?}");
+}
+
+#[test]
+#[ignore = "needs the cluster"]
+fn without_the_driver_files_freeze_and_pods_wait_until_it_is_installed_again() {
+    let (_node, space) = (alone(), Namespace::granted("uninstall"));
+    let volumes = [volume("v", json!({"configMap": "app"}))];
+    space.apply(&[
+        config_map("app", json!({"key": "one"})),
+        pod("stays", &volumes),
+        pod("leaves", &volumes),
+        pod("by-hand", &volumes),
+    ]);
+    let [stays, leaves, by_hand] = ["stays", "leaves", "by-hand"].map(|name| space.running(name));
+    helm(&["uninstall", "csi-projector"]);
+    eventually("the driver to go", || when(driver_pid(), Option::is_none));
+
+    space.apply(&[config_map("app", json!({"key": "two"})), pod("early", &volumes)]);
+    space.kubectl(&["delete", "pod", "leaves", "by-hand", "--wait=false"]);
+    space.event("early", "FailedMount");
+    eventually("the containers to stop", || when(leaves.root.exists() || by_hand.root.exists(), |running| !running));
+    assert_eq!(stays.read("v/key").unwrap(), "one");
+    assert!(space.get("pod/leaves")["metadata"]["deletionTimestamp"].is_string());
+
+    // The way out that docs/operations.md gives for a node whose driver cannot come back.
+    let script = r#"for volume in "$0"/volumes/kubernetes.io~csi/*; do umount "$volume/mount"; rm -r "$volume"; done"#;
+    cluster(&["run", "sh", "-ec", script, &format!("{}/pods/{}", kubelet_root(), by_hand.uid)]);
+    cluster(&["stop", "kubelet"]);
+    cluster(&["start", "kubelet"]);
+    eventually("the pod to go", || {
+        when(space.kubectl(&["get", "pods", "-o", "name"]), |pods| !pods.contains("by-hand"))
+    });
+
+    install(&[]);
+    assert_eq!(space.running("early").read("v/key").unwrap(), "two");
+    stays.sees("v/key", "two");
+    leaves.leaves_nothing();
+    by_hand.leaves_nothing();
+}
+
+#[test]
+#[ignore = "needs the cluster"]
+fn an_uninstall_with_no_volumes_leaves_no_mount_and_the_driver_starts_on_a_bare_node() {
+    let _node = alone();
+    eventually("a quiet node", || when(traces(), Vec::is_empty));
+    helm(&["uninstall", "csi-projector"]);
+    eventually("the driver to go", || when(driver_pid(), Option::is_none));
+    assert!(!std::fs::read_to_string(on_node("/proc/1/mounts")).unwrap().contains("projector.csi-tokens"));
+    cluster(&["run", "rm", "-r", &format!("{}/plugins/{DRIVER}", kubelet_root())]);
+    install(&[]);
+    assert_eq!(kubectl(&["get", "csinode", "node1", "-o", "jsonpath={.spec.drivers[*].name}"]), DRIVER);
+}

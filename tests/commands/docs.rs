@@ -1,0 +1,51 @@
+//! The docs and examples stay true.
+
+use std::{fs, path::PathBuf};
+
+use csi_projector::manifest;
+
+use crate::run;
+
+fn read(path: &str) -> String {
+    fs::read_to_string(PathBuf::from(env!("CARGO_MANIFEST_DIR")).join(path)).unwrap()
+}
+
+fn files(dir: &str, extension: &str) -> impl Iterator<Item = String> {
+    let entries = fs::read_dir(PathBuf::from(env!("CARGO_MANIFEST_DIR")).join(dir)).unwrap();
+    entries
+        .map(move |entry| format!("{dir}/{}", entry.unwrap().file_name().display()))
+        .filter(move |path| path.ends_with(extension))
+}
+
+#[test]
+fn every_example_passes_check() {
+    let pages = files("docs", ".md").chain(["README.md".into()]).map(|page| (read(&page), page));
+    let blocks = pages.flat_map(|(text, page)| {
+        text.split("```yaml\n")
+            .skip(1)
+            .map(|rest| (rest.split("```").next().unwrap().to_owned(), page.clone()))
+            .collect::<Vec<_>>()
+    });
+    let mut volumes = 0;
+    for (text, name) in blocks.chain(files("examples", ".yaml").map(|path| (read(&path), path))) {
+        let (ran, count) = (run(&["check", "--strict", "-"], &text), text.matches("volumeAttributes").count());
+        assert!(ran.ok && ran.out.contains(&format!("volumes checked: {count},")), "{name}: {}\n{text}", ran.out);
+        volumes += count;
+    }
+    assert!(volumes > 15);
+}
+
+#[test]
+fn every_chart_value_and_metric_is_documented() {
+    let (values, page) = (manifest::parse(&read("charts/csi-projector/values.yaml")).unwrap(), read("docs/chart.md"));
+    for (key, value) in values[0].entries() {
+        let key = key.text().unwrap();
+        let is_whole = page.contains(&format!("`{key}`"));
+        let has_each = !value.entries().is_empty()
+            && value.entries().iter().all(|(inner, _)| page.contains(&format!("`{key}.{}`", inner.text().unwrap())));
+        assert!(is_whole || has_each, "docs/chart.md lacks {key}");
+    }
+    let (source, page) = (read("src/metrics.rs"), read("docs/operations.md"));
+    let names: Vec<_> = source.split(": add(").skip(1).map(|rest| rest.split('"').nth(1).unwrap()).collect();
+    assert!(names.len() > 5 && names.iter().all(|name| page.contains(&format!("`{name}"))), "{names:?}");
+}
