@@ -158,7 +158,11 @@ async fn liveness_follows_registration_and_not_the_api_server() {
     RegistrationClient::new(connect(driver.registration_socket())).notify_registration_status(status).await.unwrap();
     driver.api.state().down = true;
     driver.logs("watch interrupted").await;
+    // More idle connections than the driver keeps. If it waited for them, these would all have timed out.
+    let idle: Vec<_> = (0..300).map(|_| std::net::TcpStream::connect(("127.0.0.1", port)).unwrap()).collect();
     assert!(get(port, "/healthz").await.contains("200 OK"));
+    idle[200].set_nonblocking(true).unwrap();
+    assert_eq!(idle[200].peek(&mut [0]).unwrap_err().kind(), std::io::ErrorKind::WouldBlock);
     fs::remove_file(driver.registration_socket()).unwrap();
     assert!(get(port, "/healthz").await.contains("sockets was removed"));
 }

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use gix_hash::{Kind::Sha1, ObjectId, oid};
 use gix_object::{CommitRefIter, Kind, TagRefIter, TreeRefIter};
 use gix_pack::{
-    cache::lru::StaticLinkedList,
+    cache::lru::MemoryCappedHashmap,
     data::{self, decode::entry::ResolvedBase, entry::Header},
 };
 
@@ -19,7 +19,7 @@ struct Pack {
     file: data::File<Vec<u8>>,
     index: HashMap<ObjectId, data::Entry>,
     inflate: gix_zlib::Inflate,
-    cache: StaticLinkedList<64>,
+    cache: MemoryCappedHashmap,
 }
 
 impl Pack {
@@ -29,7 +29,7 @@ impl Pack {
             file,
             index: HashMap::new(),
             inflate: Default::default(),
-            cache: StaticLinkedList::new(DELTA_CACHE_BYTES),
+            cache: MemoryCappedHashmap::new(DELTA_CACHE_BYTES),
         };
         let (mut offset, mut scratch, mut waiting) = (HEADER_BYTES, Vec::new(), Vec::new());
         for _ in 0..pack.file.num_objects() {
