@@ -14,13 +14,23 @@ need_debs() {
   { apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@"; } >&2
 }
 
-conda_root=/var/tmp/csi-projector-tools
+tools_root=/var/tmp/csi-projector-tools
 
 # Puts a conda-forge package's programs on the PATH, installing it if need be.
 need_conda() {
-  local prefix=$conda_root/$1
+  local prefix=$tools_root/$1
   [[ -d $prefix/bin ]] || micromamba create -q -y -p "$prefix" -c conda-forge "$1" >&2
   PATH=$PATH:$prefix/bin
+}
+
+# The same for a Debian package. It is only unpacked, because installing it would start a service.
+need_unpacked_deb() {
+  local prefix=$tools_root/$1-deb
+  if [[ ! -d $prefix/usr/bin ]]; then
+    mkdir -p "$prefix"
+    (cd "$prefix" && apt-get update -qq && apt-get download -qq -o APT::Sandbox::User=root "$1" && dpkg -x ./*.deb .) >&2
+  fi
+  PATH=$PATH:$prefix/usr/bin
 }
 
 # Starts a cluster that is taken down when the script ends, unless KEEP_CLUSTER is set.
