@@ -152,17 +152,10 @@ impl Dir {
             Err(Errno::EISDIR) => {
                 let inner = Self::beneath(self, name)?;
                 inner.entries()?.iter().try_for_each(|(name, _)| inner.remove(name))?;
-                self.remove_empty_dir(name)
+                step()?;
+                Ok(unistd::unlinkat(self, name, UnlinkatFlags::RemoveDir)?)
             }
             Err(errno) => Err(errno.into()),
-        }
-    }
-
-    pub fn remove_empty_dir(&self, name: impl AsRef<OsStr>) -> io::Result<()> {
-        step()?;
-        match unistd::unlinkat(self, name.as_ref(), UnlinkatFlags::RemoveDir) {
-            Err(Errno::ENOENT) => Ok(()),
-            result => Ok(result?),
         }
     }
 }

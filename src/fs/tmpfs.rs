@@ -74,14 +74,15 @@ pub fn open(path: &Path) -> io::Result<Option<Dir>> {
     Ok((is_mount && statfs::fstatfs(&root)?.filesystem_type() == statfs::TMPFS_MAGIC).then_some(root))
 }
 
-/// Unmounts `path` and removes the directory, as far as either exists.
+/// Unmounts `path` and removes the directory, as far as either exists. Whatever was put in the
+/// directory while nothing was mounted on it goes too, or the pod could never finish.
 pub fn remove(path: &Path) -> io::Result<()> {
     while open(path)?.is_some() {
         step()?;
         // Detaching cannot fail as busy, so nobody's open file can keep a pod Terminating.
         umount2(path, MntFlags::MNT_DETACH | MntFlags::UMOUNT_NOFOLLOW)?;
     }
-    found(split(path))?.map_or(Ok(()), |(parent, name)| parent.remove_empty_dir(name))
+    found(split(path))?.map_or(Ok(()), |(parent, name)| parent.remove(name))
 }
 
 #[derive(Clone, Copy, Debug, serde::Serialize, serde::Deserialize)]

@@ -30,7 +30,7 @@ use crate::{
 /// A break that heals within this time is not worth telling anybody.
 const PATIENCE: Duration = Duration::from_secs(3);
 const RETRY_AT_MOST: Duration = Duration::from_secs(5);
-/// A missing grant seldom comes back by itself, and every refusal is an entry in the audit log.
+/// A missing grant seldom comes back by itself, and a server that sheds load needs to be left alone.
 const RETRY_REFUSED_AT_MOST: Duration = Duration::from_secs(30);
 const LOOK_FOR_ROOM_EVERY: Duration = Duration::from_secs(2);
 /// Larger messages are parsed off the async thread.
@@ -104,14 +104,17 @@ impl<T: Watched> Watch<T> {
             let fault = match outcome {
                 Ok(End::Renew) => continue,
                 Ok(End::Early) => Fault::unavailable("the API server ended the watch"),
-                Err(Fault::Unauthenticated) if self.feed.lock().token().is_some() => continue,
+                // Another pod's token may do. The driver has only the one.
+                Err(Fault::Unauthenticated) if self.reader != Reader::Driver && self.feed.lock().token().is_some() => {
+                    continue;
+                }
                 Err(fault) => fault,
             };
             tracing::debug!(error = %self.error(fault.clone()), "watch interrupted");
             must_list |= matches!(fault, Fault::Expired | Fault::NotFound);
-            let refused =
-                matches!(fault, Fault::Forbidden | Fault::Unauthenticated | Fault::NotFound | Fault::Rejected(_));
             let retry_after = fault.retry_after();
+            let refused = !retry_after.is_zero()
+                || matches!(fault, Fault::Forbidden | Fault::Unauthenticated | Fault::NotFound | Fault::Rejected(_));
             if good_at.elapsed() >= PATIENCE {
                 self.feed.lock().set_fault(Some(fault));
             }

@@ -30,10 +30,11 @@ pub(super) enum Change {
     Written,
 }
 
-/// Each file may also have a top-level link.
+/// Each file may also have a top-level link, and the driver keeps every path in full.
 fn cost(files: &Files) -> u64 {
     let footprint = files.footprint();
-    footprint.bytes + (2 * footprint.files + footprint.directories + 2) * INODE
+    let paths: usize = files.iter().map(|(path, _)| path.as_str()).chain(files.directories()).map(str::len).sum();
+    footprint.bytes + paths as u64 + (2 * footprint.files + footprint.directories + 2) * INODE
 }
 
 fn root(target: &Target) -> Result<Dir, Error> {

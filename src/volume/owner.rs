@@ -10,7 +10,6 @@ use super::{
     context::Context,
     first_publish,
     live::{Fate, Volume},
-    store::Stored,
 };
 use crate::fs::{blocking, tmpfs};
 
@@ -28,6 +27,7 @@ pub(super) type Mailbox = mpsc::UnboundedReceiver<Box<Command>>;
 pub(super) struct Owner {
     pub context: Arc<Context>,
     pub target: Target,
+    /// `None` only if nothing is mounted.
     pub volume: Option<Volume>,
 }
 
@@ -67,16 +67,11 @@ impl Owner {
     }
 
     async fn publish(&mut self, request: Request, reply: &mut Reply<Outcome>) -> Result<Outcome, Error> {
-        let (context, target) = (&self.context, &self.target);
-        let path = target.path().to_owned();
-        if blocking(move || tmpfs::open(&path).map(|root| root.is_some()))
-            .await
-            .map_err(Error::io("look at the target"))?
-        {
-            let volume = self.volume.get_or_insert_with(|| Volume::found(context, target, Stored::default()));
-            return volume.republish(request).await.map(|()| Outcome::Repeated);
-        }
-        if self.volume.is_some() {
+        if let Some(volume) = &mut self.volume {
+            let path = self.target.path().to_owned();
+            if blocking(move || tmpfs::open(&path)).await.map_err(Error::io("look at the target"))?.is_some() {
+                return volume.republish(request).await.map(|()| Outcome::Repeated);
+            }
             tracing::warn!("something else unmounted the volume; making it again");
             self.remove().await?;
         }

@@ -8,7 +8,7 @@ use std::io;
 use super::{Target, context::Context, store::Stored};
 use crate::fs::{self, tmpfs};
 
-/// The volumes that are still mounted.
+/// The volumes that are still mounted, or may be.
 pub(super) fn survivors(context: &Context) -> io::Result<Vec<(Target, Stored)>> {
     let root = &context.options.location.kubelet_root;
     let mut targets = context.store.targets(root)?;
@@ -17,9 +17,9 @@ pub(super) fn survivors(context: &Context) -> io::Result<Vec<(Target, Stored)>> 
     );
     let recover = |target: Target| {
         let _span = tracing::error_span!("volume", pod_uid = target.pod_uid(), name = target.volume()).entered();
-        recover(context, target).unwrap_or_else(|error| {
+        recover(context, target.clone()).unwrap_or_else(|error| {
             tracing::error!(%error, "cannot recover the volume; the kubelet's next call tries again");
-            None
+            Some((target, Stored::default()))
         })
     };
     Ok(targets.into_iter().filter_map(recover).collect())

@@ -13,6 +13,7 @@ use super::{
     live::Volume,
     owner::{Command, Mailbox, Owner, Reply},
     recovery,
+    store::Stored,
 };
 use crate::{fs::blocking, input::Api};
 
@@ -90,9 +91,11 @@ impl Volumes {
         {
             // Held while sending, so that the owner cannot retire with this command unread.
             let mut owners = self.owners.lock();
-            // A closed mailbox belongs to an owner that panicked. Its successor takes over the mount.
-            if owners.get(&target).is_none_or(Address::is_closed) {
-                owners.insert(target.clone(), self.spawn(target.clone(), None));
+            let has_died = owners.get(&target).map(Address::is_closed);
+            if has_died != Some(false) {
+                // An owner that panicked may have left a mount, which its successor takes over.
+                let volume = has_died.map(|_| Volume::found(&self.context, &target, Stored::default()));
+                owners.insert(target.clone(), self.spawn(target.clone(), volume));
             }
             let _ = owners[&target].send(Box::new(command(reply)));
         }

@@ -32,8 +32,7 @@ async fn a_failed_fetch_fails_the_mount_for_each_added_source() {
 #[tokio::test]
 #[ignore = "needs root"]
 async fn selectors_and_other_namespaces_are_read_as_the_pod_whatever_is_trusted() {
-    let driver =
-        Driver::with(&["--trusted-config-maps=*", "--trusted-secrets=shop,certs", "--publish-wait=1500ms"]).await;
+    let driver = Driver::with(&["--trusted-config-maps=*", "--trusted-secrets=shop,certs", "--publish-wait=3s"]).await;
     let pod = driver.pod("shop", "web");
     driver.secret("certs", "tls", json!({"key": "hunter2"}));
     driver.api.state().forbidden.insert("shop/default".into());

@@ -97,7 +97,7 @@ impl Deref for Driver {
 impl Driver {
     /// For tests that expect a publish to wait in vain.
     pub async fn impatient() -> Self {
-        Self::with(&["--publish-wait=1500ms"]).await
+        Self::with(&["--publish-wait=3s"]).await
     }
 
     pub async fn new() -> Self {

@@ -165,7 +165,7 @@ async fn a_failed_or_silent_server_fails_the_mount_and_a_huge_commit_is_fetched_
     let (server, silent) = (server(), TcpListener::bind("127.0.0.1:0").unwrap());
     let silent_url = format!("http://{}/x", silent.local_addr().unwrap());
     let driver =
-        allowing(&[&server.origin, &silent_url], &["--publish-wait=3s", "--git-timeout=2s", "--max-git-files=3"]).await;
+        allowing(&[&server.origin, &silent_url], &["--publish-wait=5s", "--git-timeout=2s", "--max-git-files=3"]).await;
     let pod = driver.pod("shop", "web");
     for (status, code) in [(403, Code::PermissionDenied), (404, Code::NotFound), (500, Code::Unavailable)] {
         server.rules.lock().status = Some(status);

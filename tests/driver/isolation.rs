@@ -120,6 +120,7 @@ async fn input_past_each_limit_is_refused_by_name_under_a_memory_cap() {
     }
 
     driver.config_map("greedy", "keys", (0..=10_000).map(|i| (i.to_string(), "")).collect());
+    driver.config_map("greedy", "some", (0..6000).map(|i| (i.to_string(), "")).collect());
     let mebibyte = json!({"key": "x".repeat(1 << 20)});
     (0..50).for_each(|i| driver.config_map("greedy", &format!("c{i}"), mebibyte.clone()));
     let copy =
@@ -128,6 +129,11 @@ async fn input_past_each_limit_is_refused_by_name_under_a_memory_cap() {
         (json!({"configMap": "keys"}), "10000 files (--max-files)"),
         (sources((0..6).map(|i| copy(0, format!("{i}{}", "/d".repeat(2000))))), "10000 directories (--max-files)"),
         (sources((0..65).map(|i| copy(0, i.to_string()))), "64MiB (--max-volume-bytes)"),
+        // Empty files, whose long paths the driver would have to hold.
+        (
+            json!({"sources": format!("- {{configMap: {{name: some}}, prefix: {}}}", vec!["p".repeat(250); 16].join("/"))}),
+            "--namespace-budget",
+        ),
         // The files would be one mebibyte, but the objects must be held too.
         (sources((0..50).map(|i| format!("{{configMap: {{name: c{i}}}}}"))), "--namespace-budget"),
     ] {

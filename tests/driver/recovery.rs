@@ -105,6 +105,8 @@ async fn a_volume_that_something_unmounted_is_never_written_to_disk() {
     driver.config_map("shop", "app", json!({"key": "two"}));
     driver.event("VolumeStale", "no longer mounted").await;
     assert!(crate::node::children(&pod.target("v")).is_empty());
+    // As the kubelet does for a subPath.
+    fs::create_dir(pod.target("v").join("stray")).unwrap();
     driver.publish(&pod, "v", app()).await.unwrap();
     assert_eq!(pod.read("v/key").unwrap(), "two");
 }

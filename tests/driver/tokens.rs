@@ -6,7 +6,7 @@ use nix::sys::statfs::{TMPFS_MAGIC, statfs};
 use serde_json::json;
 use tonic::Code;
 
-use crate::fixture::*;
+use crate::{api::Fault, fixture::*};
 
 #[tokio::test]
 #[ignore = "needs root"]
@@ -69,7 +69,7 @@ async fn a_shared_watch_goes_on_with_another_pods_token() {
 #[tokio::test]
 #[ignore = "needs root"]
 async fn a_revoked_grant_stops_updates_at_the_watchs_timeout_and_refuses_new_pods() {
-    let driver = Driver::with(&["--watch-timeout=2s", "--publish-wait=1500ms"]).await;
+    let driver = Driver::with(&["--watch-timeout=2s", "--publish-wait=3s"]).await;
     let pod = driver.usual_pod().await;
     driver.api.state().forbidden.insert("shop/default".into());
     driver.event("VolumeStale", "Grant it with: kubectl").await;
@@ -133,4 +133,19 @@ async fn a_projected_token_rotates_with_the_kubelets() {
         driver.publish(&pod, "v", attributes.clone()).await.unwrap();
         pod.sees("v/token", &pod.token).await;
     }
+}
+
+#[tokio::test]
+#[ignore = "needs root"]
+async fn the_drivers_own_refused_token_is_retried_with_back_off() {
+    let driver = Driver::with(&["--trusted-config-maps=shop"]).await;
+    let pod = driver.usual_pod().await;
+    driver.watches(1).await;
+    driver.api.state().rule = Some(Box::new(|ask| (ask.plural == "configmaps").then_some(Fault::Status(401))));
+    driver.api.state().end_watches();
+    driver.event("VolumeStale", "refused the token of the driver's service account").await;
+    assert!(driver.asked("configmaps") < 15);
+    driver.api.state().rule = None;
+    driver.config_map("shop", "app", json!({"key": "two"}));
+    pod.sees("v/key", "two").await;
 }
