@@ -113,7 +113,8 @@ fn a_non_root_pod_reads_through_its_fs_group_with_sub_paths_and_nested_mounts() 
     assert_eq!(space.exec("web", "cat /one /v/deep/scratch/file; ls /v").unwrap(), "onekept\nabsent\ndeep\npassword\n");
 
     // A restarted container binds its subPath again, and so gets the new content.
-    space.exec("web", "kill 1").unwrap();
+    // The shell may die with its container before it has answered.
+    let _ = space.exec("web", "kill 1");
     eventually("the restart", || when(space.exec("web", "cat /one")?, |seen| seen == "two"));
 }
 
