@@ -20,7 +20,8 @@ impl Prometheus {
             "scrape_configs": [{"job_name": "driver", "static_configs": [{"targets": [format!("{address}:9809")]}]}],
         });
         fs::write(dir.join("prometheus.yml"), config.to_string()).unwrap();
-        let script = r#"cd "$0"; prometheus --web.listen-address 127.0.0.1:9090 </dev/null >log 2>&1 & echo $!"#;
+        let script = r#"cd "$0"; prometheus --config.file prometheus.yml --storage.tsdb.path data \
+            --web.listen-address 127.0.0.1:9090 </dev/null >log 2>&1 & echo $!"#;
         Self(cluster(&["run", "sh", "-ec", script, dir.to_str().unwrap()]).trim().into())
     }
 

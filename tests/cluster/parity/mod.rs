@@ -216,10 +216,14 @@ fn the_driver_and_the_api_server_refuse_the_same_specs() {
     let accepted = |i| answer.contains(&format!("pod/p{i} created"));
     let we_accept =
         |sources: &Value| Spec::parse(&[("sources".into(), sources.to_string())].into(), &Limits::DEFAULT).is_ok();
+    // Older API servers leave a token's path for the kubelet to refuse.
+    let is_lax = minor_version() < 34;
+    let may_be_stricter =
+        |sources: &Value| is_lax && sources[0]["serviceAccountToken"].is_object() && !we_accept(sources);
     let differ: Vec<_> = specs
         .iter()
         .enumerate()
-        .filter(|(i, sources)| accepted(*i) != we_accept(sources))
+        .filter(|(i, sources)| accepted(*i) != we_accept(sources) && !may_be_stricter(sources))
         .map(|(i, sources)| (accepted(i), sources.to_string()))
         .collect();
     assert!(differ.is_empty(), "with the API server's verdict: {differ:?}\n{answer:.500}");
