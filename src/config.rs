@@ -64,6 +64,9 @@ pub struct ClusterOptions {
     /// Longest life of one watch request, and so how long a revoked grant goes on working
     #[arg(long, value_name = "TIME", default_value = "5m", value_parser = duration)]
     pub watch_timeout: Duration,
+    /// How many watches a second the node opens again after the API server was away. The default suits 5,000 nodes
+    #[arg(long, value_name = "N", default_value = "1.5", value_parser = rate)]
+    pub reconnect_rate: f64,
     #[command(flatten)]
     pub node_access: NodeAccess,
     #[command(flatten)]
@@ -116,6 +119,10 @@ impl Trust {
         let trusted = if query.kind == Kind::Secret { &self.secrets } else { &self.config_maps };
         query.local_name(pods_namespace).is_some() && trusted.iter().any(|each| each == pods_namespace || each == "*")
     }
+}
+
+fn rate(text: &str) -> Result<f64, &'static str> {
+    text.parse().ok().filter(|rate| (0.1..=1000.0).contains(rate)).ok_or("write a number from 0.1 to 1000")
 }
 
 fn not_all(namespace: &str) -> Result<String, &'static str> {

@@ -79,6 +79,7 @@ fn answer(rng: &mut Rng, ask: &Ask) -> Answer {
     let target = ["file".into(), "../".repeat(1000), directories(rng)][rng.usize(..3)].clone();
     let is_link = rng.bool();
     let entry = |i| TreeEntry {
+        id: Default::default(),
         path: format!("{directory}/{i}").into(),
         data: target.clone().into(),
         is_executable: false,

@@ -2,13 +2,13 @@
 
 use std::{fs, sync::Arc};
 
-use futures_util::{AsyncBufReadExt, StreamExt};
 use parking_lot::Mutex;
 use serde_json::Value;
 
 use crate::{
     node::{Bench, NAMESPACE},
     observer::Observer,
+    watch::Watch,
 };
 
 /// It does not even parse the event: the file gets the stamp that was announced for it.
@@ -30,13 +30,14 @@ impl Floor {
         let next = stamp.clone();
         let observer = Observer::new([file.clone()]);
         let follow = async move {
-            let request =
-                http::Request::get(format!("{NAMESPACE}/{list}&watch=true&resourceVersion={version}")).body(Vec::new());
-            let events = kube::Client::try_default().await.unwrap().request_stream(request.unwrap()).await.unwrap();
-            let mut events = std::pin::pin!(events.lines());
-            while events.next().await.is_some()
-                && fs::write(&draft, &*next.lock()).and_then(|()| fs::rename(&draft, &file)).is_ok()
-            {}
+            let client = kube::Client::try_default().await.unwrap();
+            let mut events = Watch::new(&client, format!("{NAMESPACE}/{list}"), version);
+            loop {
+                events.next().await;
+                if fs::write(&draft, &*next.lock()).and_then(|()| fs::rename(&draft, &file)).is_err() {
+                    return;
+                }
+            }
         };
         std::thread::spawn(|| {
             tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(follow)

@@ -1,7 +1,11 @@
 //! The driver beside the built-in volume and a bare watch. Runs on the node; started by `hack/bench`.
 
 mod admission;
+mod fleet;
 mod floor;
+mod git;
+#[path = "../../tests/support/git.rs"]
+mod git_server;
 mod node;
 mod observer;
 mod publish;
@@ -11,32 +15,71 @@ mod readers;
 mod report;
 mod rollouts;
 mod scale;
+mod selectors;
 #[path = "../../tests/support/cluster.rs"]
 mod support;
+mod templates;
 mod updates;
+mod watch;
 
-use std::path::PathBuf;
+use std::{
+    panic::{AssertUnwindSafe, catch_unwind},
+    path::PathBuf,
+    process::ExitCode,
+};
 
-use clap::Parser;
+use clap::{Parser, ValueEnum};
 
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+use crate::{node::Bench, report::Report};
+
+/// In the order in which they run.
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 enum Part {
+    Memory,
+    Scale,
+    Rest,
     Updates,
     FanOut,
+    Selectors,
+    Templates,
+    Git,
     Readers,
     Publish,
     Admission,
     Size,
-    Scale,
-    Rest,
+    Restart,
     Pods,
     Rollouts,
+    Fleet,
+}
+
+impl Part {
+    fn steps(self) -> &'static [fn(&Bench, &mut Report)] {
+        match self {
+            Self::Memory => &[selectors::memory_comes_back],
+            Self::Scale => &[scale::thousand_volumes],
+            Self::Rest => &[scale::at_rest],
+            Self::Updates => &[updates::single, updates::nudged],
+            Self::FanOut => &[updates::fan_out],
+            Self::Selectors => &[selectors::one_edit],
+            Self::Templates => &[templates::twenty_pods],
+            Self::Git => &[git::one_line, git::pods_in_the_budget],
+            Self::Readers => &[readers::misses],
+            Self::Publish => &[publish::one],
+            Self::Admission => &[admission::delay],
+            Self::Size => &[scale::large_objects],
+            Self::Restart => &[scale::restarts],
+            Self::Pods => &[publish::hundred_pods],
+            Self::Rollouts => &[rollouts::turns],
+            Self::Fleet => &[fleet::reconnect],
+        }
+    }
 }
 
 #[derive(Parser)]
 #[command(name = "hack/bench")]
 struct Args {
-    /// By default all of them. `rest` includes `scale`
+    /// By default all of them
     parts: Vec<Part>,
     /// Print JSON in place of the table
     #[arg(long)]
@@ -46,43 +89,23 @@ struct Args {
     chart: Option<PathBuf>,
 }
 
-fn main() {
+/// A part that fails takes only its own figures with it.
+fn main() -> ExitCode {
     let args = Args::parse();
-    let wanted = |part| args.parts.is_empty() || args.parts.contains(&part);
-    let node = &node::Bench::new();
-    let report = &mut report::Report::default();
+    let node = &Bench::new();
+    let report = &mut Report::default();
     scale::idle(report);
-    if wanted(Part::Scale) || wanted(Part::Rest) {
-        scale::thousand_volumes(node, report, wanted(Part::Rest));
+    for part in Part::value_variants().iter().filter(|part| args.parts.is_empty() || args.parts.contains(part)) {
+        for step in part.steps() {
+            if catch_unwind(AssertUnwindSafe(|| step(node, report))).is_err() {
+                report.failed.push(format!("{part:?}"));
+                let _ = catch_unwind(AssertUnwindSafe(|| node.delete_pods()));
+            }
+        }
     }
-    if wanted(Part::Updates) {
-        updates::single(node, report);
-        updates::nudged(node, report);
-    }
-    if wanted(Part::FanOut) {
-        updates::fan_out(node, report);
-    }
-    if wanted(Part::Readers) {
-        readers::misses(node, report);
-    }
-    if wanted(Part::Publish) {
-        publish::one(node, report);
-    }
-    if wanted(Part::Admission) {
-        admission::delay(node, report);
-    }
-    if wanted(Part::Size) {
-        scale::large_objects(node, report);
-    }
-    if wanted(Part::Pods) {
-        publish::hundred_pods(node, report);
-    }
-    if wanted(Part::Rollouts) {
-        rollouts::turns(node, report);
-    }
-    report.compare_with_built_in();
     println!("{}", if args.json { serde_json::to_string_pretty(report).unwrap() } else { report.table() });
     if let Some(path) = args.chart {
         std::fs::write(path, report.chart()).unwrap();
     }
+    if report.failed.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }

@@ -6,10 +6,12 @@ use std::{
     time::{Duration, Instant},
 };
 
-use csi_projector::csi::proto::{NodeUnpublishVolumeRequest, node_client::NodeClient};
-use futures_util::{StreamExt, stream};
+use csi_projector::csi::proto::{NodeGetInfoRequest, NodeUnpublishVolumeRequest, node_client::NodeClient};
+use futures_util::{StreamExt, TryFutureExt, stream};
+use jiff::Timestamp;
+use nix::{time::ClockId, unistd::Pid};
 use serde_json::{Value, json};
-use tokio::runtime::Runtime;
+use tokio::{net::UnixStream, runtime::Runtime};
 use tonic::transport::Channel;
 
 use crate::{
@@ -44,6 +46,11 @@ pub async fn send(client: kube::Client, method: &str, path: String, body: Vec<u8
     client.request_text(request.unwrap()).await.unwrap_or_else(|error| panic!("{method} {path}: {error}"))
 }
 
+pub fn connect(socket: PathBuf) -> Channel {
+    let dial = move |_| UnixStream::connect(socket.clone()).map_ok(hyper_util::rt::TokioIo::new);
+    Channel::from_static("http://localhost").connect_with_connector_lazy(tower::service_fn(dial))
+}
+
 fn path_of(object: &Value) -> String {
     format!("{NAMESPACE}/{}s", object["kind"].as_str().unwrap().to_lowercase())
 }
@@ -53,15 +60,8 @@ impl Bench {
     pub fn new() -> Self {
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
         let (client, channel) = runtime.block_on(async {
-            let dial = |_| async {
-                let socket =
-                    tokio::net::UnixStream::connect(format!("{}/plugins/{DRIVER}/csi.sock", kubelet_root())).await;
-                socket.map(hyper_util::rt::TokioIo::new)
-            };
-            (
-                kube::Client::try_default().await.unwrap(),
-                Channel::from_static("http://localhost").connect_with_connector_lazy(tower::service_fn(dial)),
-            )
+            let socket = format!("{}/plugins/{DRIVER}/csi.sock", kubelet_root());
+            (kube::Client::try_default().await.unwrap(), connect(socket.into()))
         });
         let node = Self { runtime, client, channel };
         for object in support::grant("default") {
@@ -128,6 +128,12 @@ impl Bench {
     }
 
     pub fn delete_pods(&self) {
+        // No kubelet would finish those on nodes that do not exist.
+        let elsewhere = "fieldSelector=spec.nodeName!%3Dnode1&gracePeriodSeconds=0";
+        eventually("the stand-ins to go", || {
+            let _ = support::try_kubectl(&["delete", "--raw", &format!("{NAMESPACE}/pods?{elsewhere}")], "");
+            when(self.get(&format!("pods?{elsewhere}&limit=1"))["items"].take(), |left| left[0].is_null())
+        });
         self.call("DELETE", format!("{NAMESPACE}/pods"), &Value::Null);
         let own = self.call("GET", "/api/v1/namespaces/csi-projector/pods".into(), &Value::Null);
         let left = || names_in(format!("{}/pods", kubelet_root()).as_ref()).len();
@@ -147,6 +153,11 @@ impl Bench {
         }
     }
 
+    /// A call for which the driver does next to nothing.
+    pub async fn get_info(&self) {
+        NodeClient::new(self.channel.clone()).node_get_info(NodeGetInfoRequest {}).await.unwrap();
+    }
+
     pub async fn unpublish(&self, pod: &Pod, volume: &str) {
         let target = pod.ours(volume);
         let request = NodeUnpublishVolumeRequest {
@@ -159,6 +170,10 @@ impl Bench {
 }
 
 impl Pod {
+    pub fn without_token(pod: &Value) -> Self {
+        Self { uid: pod["metadata"]["uid"].as_str().unwrap().into(), token: String::new() }
+    }
+
     pub fn ours(&self, volume: &str) -> PathBuf {
         format!("{}/pods/{}/volumes/kubernetes.io~csi/{volume}/mount", kubelet_root(), self.uid).into()
     }
@@ -177,8 +192,52 @@ pub fn resident_mib() -> f64 {
     support::resident_kib(&process()) as f64 / 1024.0
 }
 
-/// All the CPU time that the driver has used, with that of threads which have ended.
+pub fn pid() -> Pid {
+    Pid::from_raw(process().file_name().unwrap().to_str().unwrap().parse().unwrap())
+}
+
+/// It shows all the CPU time that the driver has used, with that of threads which have ended.
+pub fn cpu_clock() -> ClockId {
+    ClockId::pid_cpu_clock_id(pid()).unwrap()
+}
+
 pub fn cpu_time() -> Duration {
-    let pid = nix::unistd::Pid::from_raw(process().file_name().unwrap().to_str().unwrap().parse().unwrap());
-    nix::time::ClockId::pid_cpu_clock_id(pid).unwrap().now().unwrap().into()
+    cpu_clock().now().unwrap().into()
+}
+
+/// The audit log's entries for drivers' requests. A watch has one for its start and one for its end.
+pub fn driver_requests(since: Timestamp) -> Vec<Value> {
+    let logs = PathBuf::from(std::env::var("CLUSTER_DIR").unwrap()).join("logs");
+    let is_recent =
+        |entry: &Value| entry["requestReceivedTimestamp"].as_str().unwrap().parse::<Timestamp>().unwrap() >= since;
+    let mut requests = Vec::new();
+    // The server starts a new file when one is large.
+    for name in names_in(&logs).into_iter().filter(|name| name.starts_with("audit")) {
+        let log = fs::read_to_string(logs.join(name)).unwrap();
+        let ours = log.lines().filter(|line| line.contains("\"userAgent\":\"csi-projector/"));
+        requests.extend(ours.flat_map(serde_json::from_str).filter(is_recent));
+    }
+    requests
+}
+
+/// Keeps the controller manager from deleting pods whose nodes do not exist, and the webhook from checking each.
+pub struct PausedControllers;
+
+impl PausedControllers {
+    pub fn new() -> Self {
+        Self::signal("-STOP");
+        support::kubectl(&["label", "namespace/default", "projector.csi/check=false"]);
+        Self
+    }
+
+    fn signal(signal: &str) {
+        support::cluster(&["run", "kill", signal, fs::read_to_string("/run/controllers.pid").unwrap().trim()]);
+    }
+}
+
+impl Drop for PausedControllers {
+    fn drop(&mut self) {
+        let _ = support::try_kubectl(&["label", "namespace/default", "projector.csi/check-"], "");
+        Self::signal("-CONT");
+    }
 }

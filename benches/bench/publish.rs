@@ -1,15 +1,19 @@
 //! What the driver adds to a pod's start.
 
-use std::{collections::HashSet, thread::sleep, time::Instant};
+use std::{
+    collections::HashSet,
+    thread::sleep,
+    time::{Duration, Instant},
+};
 
-use futures_util::{AsyncBufReadExt, StreamExt};
 use serde_json::{Value, json};
 
 use crate::{
     node::{Bench, NAMESPACE, data, send},
-    report::{Report, Target},
-    support::{config_map, pod, secret, volume},
+    report::{PAIRS, Report, Target},
+    support::{config_map, eventually, pod, secret, volume, when},
     updates::PACE,
+    watch::Watch,
 };
 
 fn three_sources(name: &str) -> Value {
@@ -50,38 +54,49 @@ pub fn one(node: &Bench, report: &mut Report) {
     node.delete_pods();
 }
 
+/// Seconds from the first pod's creation until all are Ready.
+fn time_to_ready(node: &Bench, pods: &[Value]) -> f64 {
+    let start = Instant::now();
+    node.create(pods);
+    let all_ready = async {
+        let mut events = Watch::new(&node.client, format!("{NAMESPACE}/pods?"), String::new());
+        let mut ready = HashSet::new();
+        while ready.len() < pods.len() {
+            let pod = serde_json::from_str::<Value>(&events.next().await).unwrap()["object"].take();
+            let mut conditions = pod["status"]["conditions"].as_array().into_iter().flatten();
+            if conditions.any(|condition| condition["type"] == "Ready" && condition["status"] == "True") {
+                ready.insert(pod["metadata"]["name"].to_string());
+            }
+        }
+    };
+    node.runtime.block_on(async { tokio::time::timeout(Duration::from_mins(5), all_ready).await }).unwrap();
+    start.elapsed().as_secs_f64()
+}
+
 pub fn hundred_pods(node: &Bench, report: &mut Report) {
     let names: Vec<_> = (0..100).map(|i| format!("p{i}")).collect();
     node.create(&names.iter().flat_map(|name| objects(name)).collect::<Vec<_>>());
-    let mut seconds = [0.0; 2];
-    // In this order, a steady drift favours neither.
-    for side in [0, 1, 1, 0] {
-        let volume = |name| match side {
-            0 => json!({"name": "v", "projected": {"sources": three_sources(name)}}),
-            _ => volume("v", json!({"sources": three_sources(name).to_string()})),
-        };
-        let pods: Vec<_> = names.iter().map(|name| pod(name, &[volume(name)])).collect();
-        let start = Instant::now();
-        node.create(&pods);
-        node.runtime.block_on(async {
-            let request =
-                http::Request::get(format!("{NAMESPACE}/pods?watch=true&timeoutSeconds=280")).body(Vec::new());
-            let mut events = std::pin::pin!(node.client.request_stream(request.unwrap()).await.unwrap().lines());
-            let mut ready = HashSet::new();
-            while ready.len() < pods.len() {
-                let pod =
-                    serde_json::from_str::<Value>(&events.next().await.unwrap().unwrap()).unwrap()["object"].take();
-                let mut conditions = pod["status"]["conditions"].as_array().into_iter().flatten();
-                if conditions.any(|condition| condition["type"] == "Ready" && condition["status"] == "True") {
-                    ready.insert(pod["metadata"]["name"].to_string());
-                }
-            }
-        });
-        eprintln!("100 pods, {}: {:.1?}", ["built-in", "csi-projector"][side], start.elapsed());
-        seconds[side] += start.elapsed().as_secs_f64() / 2.0;
-        node.delete_pods();
+    let mut pairs = [[0.0; 2]; PAIRS];
+    for (round, seconds) in pairs.iter_mut().enumerate() {
+        // In this order, a steady drift favours neither.
+        for side in [round % 2, 1 - round % 2] {
+            let volume = |name| match side {
+                0 => json!({"name": "v", "projected": {"sources": three_sources(name)}}),
+                _ => volume("v", json!({"sources": three_sources(name).to_string()})),
+            };
+            seconds[side] =
+                time_to_ready(node, &names.iter().map(|name| pod(name, &[volume(name)])).collect::<Vec<_>>());
+            eprintln!("100 pods, {}: {:.1} s", ["built-in", "csi-projector"][side], seconds[side]);
+            node.delete_pods();
+            eventually("no pod", || when(node.get("pods?limit=1")["items"].take(), |left| left[0].is_null()));
+        }
     }
-    report.measure("100 pods Ready, built-in, mean of 2", seconds[0], "s", Target::None);
-    report.measure("100 pods Ready, csi-projector, mean of 2", seconds[1], "s", Target::None);
-    report.measure("100 pods Ready / built-in", seconds[1] / seconds[0], "×", Target::AtMost(1.05));
+    let mean = |side: usize| pairs.iter().map(|seconds| seconds[side]).sum::<f64>() / PAIRS as f64;
+    report.measure("100 pods Ready, built-in, mean", mean(0), "s", Target::None);
+    report.measure("100 pods Ready, csi-projector, mean", mean(1), "s", Target::None);
+    report.ratio_of_pairs(
+        "100 pods Ready / built-in",
+        &pairs.map(|[built_in, ours]| ours / built_in),
+        Target::AtMost(1.05),
+    );
 }

@@ -9,6 +9,10 @@ pub const FLOOR: &str = "ConfigMap, the floor";
 pub const NUDGED: &str = "ConfigMap, built-in, nudged";
 pub const LEFT_ALONE: &str = "ConfigMap, built-in, left alone";
 
+pub const PAIRS: usize = 10;
+/// For 95% and that many pairs.
+const STUDENTS_T: f64 = 2.262;
+
 /// In milliseconds.
 #[derive(Clone, Copy, Serialize)]
 pub struct Spread {
@@ -54,6 +58,8 @@ struct Measure {
 pub struct Report {
     timings: Vec<Timing>,
     measures: Vec<Measure>,
+    /// The parts that did not finish.
+    pub failed: Vec<String>,
 }
 
 fn short(value: f64) -> String {
@@ -75,25 +81,31 @@ impl Report {
             Target::AtLeast(least) => Some(value >= least),
             Target::None => None,
         };
+        eprintln!("{name}: {} {unit}", short(value));
         self.measures.push(Measure { name: name.into(), value, unit, target, met });
+    }
+
+    /// The geometric mean of ratios from paired runs, and its 95% confidence interval.
+    pub fn ratio_of_pairs(&mut self, name: &str, ratios: &[f64; PAIRS], target: Target) {
+        let logarithms = ratios.map(f64::ln);
+        let mean = logarithms.iter().sum::<f64>() / PAIRS as f64;
+        let variance = logarithms.iter().map(|each| (each - mean).powi(2)).sum::<f64>() / (PAIRS - 1) as f64;
+        let margin = STUDENTS_T * (variance / PAIRS as f64).sqrt();
+        self.measure(&format!("{name}, mean of {PAIRS} pairs"), mean.exp(), "×", target);
+        self.measure("… with 95% confidence at least", (mean - margin).exp(), "×", Target::None);
+        self.measure("… and at most", (mean + margin).exp(), "×", target);
     }
 
     fn spread(&self, name: &str) -> Option<Spread> {
         self.timings.iter().find(|timing| timing.name == name).map(|timing| timing.milliseconds)
     }
 
-    pub fn compare_with_built_in(&mut self) {
-        if let Some((ours, built_in)) = self.spread(OURS).zip(self.spread(LEFT_ALONE)) {
-            self.measure("built-in left alone / ours, p50", built_in.p50 / ours.p50, "×", Target::AtLeast(10_000.0));
-        }
-    }
-
     /// In Markdown, with the columns lined up.
     pub fn table(&self) -> String {
         let timing =
-            |cells: [&str; 4]| format!("| {:<46} | {:>8} | {:>8} | {:>7} |\n", cells[0], cells[1], cells[2], cells[3]);
+            |cells: [&str; 4]| format!("| {:<54} | {:>8} | {:>8} | {:>7} |\n", cells[0], cells[1], cells[2], cells[3]);
         let measure =
-            |cells: [&str; 4]| format!("| {:<62} | {:>10} | {:<8} | {:<6} |\n", cells[0], cells[1], cells[2], cells[3]);
+            |cells: [&str; 4]| format!("| {:<72} | {:>10} | {:<8} | {:<6} |\n", cells[0], cells[1], cells[2], cells[3]);
         let mut table = timing(["time", "p50 ms", "p99 ms", "samples"]) + &timing(["---", "---:", "---:", "---:"]);
         for Timing { name, milliseconds: Spread { p50, p99, samples } } in &self.timings {
             table += &timing([name, &short(*p50), &short(*p99), &samples.to_string()]);
@@ -108,6 +120,9 @@ impl Report {
             };
             let verdict = met.map_or("", |met| if met { "met" } else { "missed" });
             table += &measure([name, format!("{} {unit}", short(*value)).trim_end(), &target, verdict]);
+        }
+        for part in &self.failed {
+            table += &format!("\nThe part {part} did not finish; its error is above.");
         }
         table
     }

@@ -8,15 +8,15 @@ use std::{
     time::{Duration, Instant},
 };
 
-use futures_util::{AsyncBufReadExt, StreamExt};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::{task::JoinSet, time::sleep};
 
 use crate::{
-    node::{Bench, NAMESPACE},
+    node::{Bench, NAMESPACE, PausedControllers},
     report::{Report, Target},
-    support::{self, cluster, controller_metric, controller_pids, eventually, pod, when},
+    support::{self, controller_metric, controller_pids, eventually, pod, when},
+    watch::Watch,
 };
 
 const WORKLOADS: usize = 500;
@@ -59,10 +59,6 @@ fn peak_mib() -> f64 {
     controller_pids().iter().filter_map(peak).fold(0.0, f64::max) / 1024.0
 }
 
-fn signal_controller_manager(signal: &str) {
-    cluster(&["run", "kill", signal, std::fs::read_to_string("/run/controllers.pid").unwrap().trim()]);
-}
-
 fn wait_for_all_pods() {
     let all = (WORKLOADS * REPLICAS) as f64;
     eventually("a leader with every pod", || when(controller_metric("rollout_pods"), |pods| *pods == all));
@@ -70,9 +66,7 @@ fn wait_for_all_pods() {
 
 pub fn turns(node: &Bench, figures: &mut Report) {
     support::wait_for_webhooks();
-    signal_controller_manager("-STOP");
-    // So that they are not checked one by one.
-    support::kubectl(&["label", "namespace/default", "projector.csi/check=false"]);
+    let _paused = PausedControllers::new();
     let pods: Vec<_> = (0..WORKLOADS * REPLICAS).map(|i| stand_in(i / REPLICAS, i % REPLICAS)).collect();
     node.create(&pods);
     let asking = report(json!({"stage": "Asking", "ticket": 1, "changes": ["1@2*"], "isBack": false}));
@@ -90,12 +84,7 @@ pub fn turns(node: &Bench, figures: &mut Report) {
     let peak = while_rolling.max(peak_mib());
     figures.measure("the controller's peak memory, also after a restart", peak, "MiB", Target::AtMost(64.0));
 
-    let pods = pods
-        .iter()
-        .map(|pod| format!("{NAMESPACE}/pods/{}?gracePeriodSeconds=0", pod["metadata"]["name"].as_str().unwrap()));
-    node.at_once(pods.map(|path| crate::node::send(node.client.clone(), "DELETE", path, Vec::new())));
-    support::kubectl(&["label", "namespace/default", "projector.csi/check-"]);
-    signal_controller_manager("-CONT");
+    node.delete_pods();
 }
 
 #[derive(Deserialize)]
@@ -127,8 +116,7 @@ struct Condition {
 
 /// Times from sending a pod's pass until a watch shows the next pod's turn. A second turn during a trial panics.
 async fn play_drivers(client: &kube::Client) -> Vec<Duration> {
-    let request = http::Request::get(format!("{NAMESPACE}/pods?watch=true&labelSelector={LABEL}")).body(Vec::new());
-    let mut events = std::pin::pin!(client.request_stream(request.unwrap()).await.unwrap().lines());
+    let mut events = Watch::new(client, format!("{NAMESPACE}/pods?labelSelector={LABEL}"), String::new());
     let mut granted = std::collections::HashSet::new();
     // By workload. `None` during a trial.
     let passed_at = std::sync::Arc::new(parking_lot::Mutex::new(HashMap::<String, Option<Instant>>::new()));
@@ -136,7 +124,7 @@ async fn play_drivers(client: &kube::Client) -> Vec<Duration> {
     let mut samples = Vec::new();
     while samples.len() < SAMPLES {
         let Event { object: Pod { metadata: Named { name }, status } } =
-            serde_json::from_str(&events.next().await.unwrap().unwrap()).unwrap();
+            serde_json::from_str(&events.next().await).unwrap();
         if status.conditions.iter().all(|each| each.reason != "Granted") || !granted.insert(name.clone()) {
             continue;
         }

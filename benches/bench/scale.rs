@@ -6,13 +6,14 @@ use std::{
     time::{Duration, Instant},
 };
 
+use jiff::Timestamp;
 use nix::sys::signal::{Signal, kill};
 use serde_json::{Value, json};
 
 use crate::{
-    node::{Bench, Pod, cpu_time, data, process, resident_mib},
+    node::{Bench, NAMESPACE, Pod, cpu_time, data, driver_requests, pid, process, resident_mib},
     observer::Observer,
-    report::{Report, Spread, Target},
+    report::{PAIRS, Report, Spread, Target},
     support::{config_map, eventually, pod},
     updates::{LeftAlone, PACE, stamp},
 };
@@ -26,22 +27,19 @@ const SYNC_PERIOD: f64 = 75.0;
 
 pub fn idle(report: &mut Report) {
     let size = fs::metadata(process().join("exe")).unwrap().len();
-    report.measure("image, unpacked", size as f64 / f64::from(1 << 20), "MiB", Target::AtMost(15.0));
+    report.measure("image, unpacked", size as f64 / f64::from(1 << 20), "MiB", Target::AtMost(18.0));
     report.measure("resident, idle", resident_mib(), "MiB", Target::AtMost(10.0));
 }
 
-/// The driver's requests so far, by the audit log: watches of ConfigMaps, and whatever is no watch.
-fn requests() -> [f64; 2] {
-    let log = fs::read_to_string(format!("{}/logs/audit.jsonl", std::env::var("CLUSTER_DIR").unwrap())).unwrap();
-    let entries: Vec<Value> = log
-        .lines()
-        .filter(|line| line.contains("\"userAgent\":\"csi-projector/"))
-        .flat_map(serde_json::from_str)
-        .collect();
+/// By the audit log: the driver's watches of ConfigMaps, and whatever is no watch.
+fn requests(since: Timestamp) -> [f64; 2] {
+    let entries = driver_requests(since);
     let watches = entries
         .iter()
         .filter(|entry| entry["stage"] == "ResponseStarted" && entry["objectRef"]["resource"] == "configmaps");
-    [watches.count() as f64, entries.iter().filter(|entry| entry["verb"] != "watch").count() as f64]
+    // Each renewal of the pods' watch comes with a check of the latest version.
+    let is_other = |entry: &&Value| entry["verb"] != "watch" && entry["objectRef"]["namespace"] != "kube-node-lease";
+    [watches.count() as f64, entries.iter().filter(is_other).count() as f64]
 }
 
 struct Volume<'a> {
@@ -71,26 +69,38 @@ fn one_more(node: &Bench, pod: &Pod) -> f64 {
     Spread::of(&(0..100).map(sample).collect::<Vec<_>>()).p50
 }
 
-pub fn thousand_volumes(node: &Bench, report: &mut Report, rest: bool) {
+/// Makes the objects afresh, and starts the pods.
+fn hosts(node: &Bench) -> Vec<Pod> {
+    node.call("DELETE", format!("{NAMESPACE}/configmaps"), &Value::Null);
     node.create(&[objects(""), vec![config_map("extra", data("", SMALL))]].concat());
-    let pods = node.start(&(0..10).map(|i| pod(&format!("host-{i}"), &[])).collect::<Vec<_>>());
-    let volume = |i: usize| Volume { pod: &pods[i % 10], name: format!("v{i}"), object: format!("small-{}", i / 4) };
-    let volumes = (0..1000).map(volume).collect::<Vec<_>>();
+    node.start(&(0..10).map(|i| pod(&format!("host-{i}"), &[])).collect::<Vec<_>>())
+}
+
+fn volumes(pods: &[Pod]) -> Vec<Volume<'_>> {
+    (0..1000)
+        .map(|i| Volume { pod: &pods[i % 10], name: format!("v{i}"), object: format!("small-{}", i / 4) })
+        .collect()
+}
+
+fn unpublish(node: &Bench, volumes: &[Volume]) {
+    node.at_once(volumes.iter().map(|volume| node.unpublish(volume.pod, &volume.name)));
+}
+
+pub fn thousand_volumes(node: &Bench, report: &mut Report) {
+    let pods = hosts(node);
+    let volumes = volumes(&pods);
     let idle = resident_mib();
 
-    let mut publishing = Duration::ZERO;
     let mut watches = 0.0;
     let [(at_100, one_at_100), (at_1000, one_at_1000)] = [&volumes[..100], &volumes[100..]].map(|batch| {
-        let before = requests();
-        let start = Instant::now();
+        let since = Timestamp::now();
         publish(node, batch);
-        publishing += start.elapsed();
         sleep(Duration::from_secs(2));
-        watches += requests()[0] - before[0];
+        watches += requests(since)[0];
         (resident_mib(), one_more(node, &pods[0]))
     });
     report.measure("watches for 1,000 volumes of 10 pods over 250 objects", watches, "", Target::AtMost(250.0));
-    report.measure("resident, 1,000 volumes", at_1000, "MiB", Target::AtMost(32.0));
+    report.measure("resident, 1,000 volumes", at_1000, "MiB", Target::AtMost(24.0));
     report.measure("memory for 1,000 volumes / for 100", (at_1000 - idle) / (at_100 - idle), "×", Target::AtMost(10.0));
     report.measure(
         "one publish beside 1,000 volumes / beside 100, p50",
@@ -98,55 +108,74 @@ pub fn thousand_volumes(node: &Bench, report: &mut Report, rest: bool) {
         "×",
         Target::AtMost(1.25),
     );
-    if rest {
-        at_rest(node, report, &volumes);
-    }
-    let restarting = restart(node, &volumes);
-    report.measure("publishing 1,000 volumes, 16 at a time", publishing.as_secs_f64(), "s", Target::None);
-    report.measure("restart, until all 1,000 have an edit made meanwhile", restarting, "s", Target::None);
-    report.measure("restart / publishing", restarting / publishing.as_secs_f64(), "×", Target::AtMost(0.5));
-    node.at_once(volumes.iter().map(|volume| node.unpublish(volume.pod, &volume.name)));
+    unpublish(node, &volumes);
     node.delete_pods();
 }
 
 /// The built-in volume is timed meanwhile, since that takes as long and does not involve the driver.
-fn at_rest(node: &Bench, report: &mut Report, volumes: &[Volume]) {
+pub fn at_rest(node: &Bench, report: &mut Report) {
+    let pods = hosts(node);
+    let volumes = volumes(&pods);
+    publish(node, &volumes);
     let built_in = LeftAlone::start(node);
-    let before = requests();
+    let since = Timestamp::now();
     let cpu = cpu_time();
     let start = Instant::now();
     built_in.measure(node, report);
     sleep(REST.saturating_sub(start.elapsed()));
     let share = (cpu_time() - cpu).div_duration_f64(start.elapsed());
-    let after = requests();
-    report.measure("at rest for 5 minutes: watch renewals", after[0] - before[0], "", Target::None);
-    report.measure("at rest for 5 minutes: other requests", after[1] - before[1], "", Target::AtMost(0.0));
+    let [renewals, others] = requests(since);
+    report.measure("at rest for 5 minutes: watch renewals", renewals, "", Target::None);
+    report.measure("at rest for 5 minutes: other requests", others, "", Target::AtMost(0.0));
     report.measure("at rest: CPU, of one core", share * 100.0, "%", Target::AtMost(0.1));
 
     // The kubelet does not know of these volumes. Were they its own, it would publish them again, a pod at a time.
-    let cpu = cpu_time();
-    for batch in volumes.chunks(4) {
-        sleep(PACE);
-        publish(node, batch);
-    }
-    let republishing = (cpu_time() - cpu).as_secs_f64() / SYNC_PERIOD;
-    report.measure(
-        "at rest, with all 1,000 published again every 75 s: CPU",
-        (share + republishing) * 100.0,
-        "%",
-        Target::AtMost(0.1),
-    );
+    let percent_with = |calls: &dyn Fn(&[Volume])| {
+        let cpu = cpu_time();
+        for batch in volumes.chunks(4) {
+            sleep(PACE);
+            calls(batch);
+        }
+        (share + (cpu_time() - cpu).as_secs_f64() / SYNC_PERIOD) * 100.0
+    };
+    let republishing = percent_with(&|batch| drop(publish(node, batch)));
+    let floor = percent_with(&|batch| drop(node.at_once(batch.iter().map(|_| node.get_info()))));
+    report.measure("at rest, with all 1,000 published again every 75 s: CPU", republishing, "%", Target::AtMost(0.1));
+    report.measure("the same with calls that do nothing", floor, "%", Target::None);
+    unpublish(node, &volumes);
+    node.delete_pods();
 }
 
-/// Seconds from the new process's first log line, since the container's start is the kubelet's time.
-fn restart(node: &Bench, volumes: &[Volume]) -> f64 {
-    let pid = nix::unistd::Pid::from_raw(process().file_name().unwrap().to_str().unwrap().parse().unwrap());
+pub fn restarts(node: &Bench, report: &mut Report) {
+    let pods = hosts(node);
+    let volumes = volumes(&pods);
+    let pairs: [_; PAIRS] = std::array::from_fn(|round| {
+        let start = Instant::now();
+        publish(node, &volumes);
+        let publishing = start.elapsed();
+        sleep(Duration::from_secs(2));
+        let restarting = restart(node, &volumes, &stamp(round));
+        sleep(Duration::from_secs(1));
+        unpublish(node, &volumes);
+        sleep(Duration::from_secs(1));
+        [publishing, restarting]
+    });
+    report.timing("publishing 1,000 volumes, 16 at a time", &pairs.map(|[publishing, _]| publishing));
+    report.timing("restart, until all 1,000 have an edit made meanwhile", &pairs.map(|[_, restarting]| restarting));
+    let ratios = pairs.map(|[publishing, restarting]| restarting.div_duration_f64(publishing));
+    report.ratio_of_pairs("restart / publishing", &ratios, Target::AtMost(0.5));
+    node.delete_pods();
+}
+
+/// From the new process's first log line, since the container's start is the kubelet's time.
+fn restart(node: &Bench, volumes: &[Volume], stamp: &str) -> Duration {
+    let pid = pid();
     let observer = Observer::new(volumes.iter().map(|volume| volume.pod.ours(&volume.name).join("k0")));
     kill(pid, Signal::SIGSTOP).unwrap();
-    node.at_once(objects(&stamp(1)).iter().map(|object| node.write(object)));
+    node.at_once(objects(stamp).iter().map(|object| node.write(object)));
     kill(pid, Signal::SIGKILL).unwrap();
-    observer.wait(&stamp(1));
-    let end = jiff::Timestamp::now();
+    observer.wait(stamp);
+    let end = Timestamp::now();
     let started = eventually("the log", || {
         let logs = std::process::Command::new("sh")
             .args(["-c", "cat /var/log/pods/csi-projector_*/driver/*.log"])
@@ -158,9 +187,9 @@ fn restart(node: &Bench, volumes: &[Volume]) -> f64 {
             .filter(|line| line.contains(" starting "))
             .map(String::from)
             .collect::<Vec<_>>();
-        starts.iter().filter_map(|line| line.split(' ').nth(3)?.parse::<jiff::Timestamp>().ok()).max().ok_or(starts)
+        starts.iter().filter_map(|line| line.split(' ').nth(3)?.parse::<Timestamp>().ok()).max().ok_or(starts)
     });
-    end.duration_since(started).as_secs_f64()
+    end.duration_since(started).unsigned_abs()
 }
 
 pub fn large_objects(node: &Bench, report: &mut Report) {

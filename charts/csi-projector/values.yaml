@@ -57,6 +57,9 @@ git:
 
 publishWait: 20s
 watchTimeout: 5m
+# How many watches a second each node opens again after the API server was away. This suits 5,000 nodes.
+# A smaller cluster catches up sooner with more: up to 7,500 divided by its number of nodes.
+reconnectRate: 1.5
 
 limits:
   nodeBudgetMiB: 3072

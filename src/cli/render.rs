@@ -109,7 +109,7 @@ impl World<'_> {
         let resolvers =
             Resolvers::new(&options, limits, template::workers(&options), git::workers(&options.git, limits), None);
         let wakeup = Wakeup::default();
-        let mut resolver = Resolver::new(&resolvers, &tenant, &wakeup);
+        let mut resolver = Resolver::new(&resolvers, &cluster::Identity::default(), &tenant, &wakeup);
         loop {
             let rendered = resolver.render(&spec, inputs.clone(), 0).await?.rendered;
             if let Some(files) = rendered.files {

@@ -15,7 +15,9 @@ use crate::{
     cluster::Api,
     config::{Logging, Options},
     csi::{self, Registration},
-    listen, status, task,
+    listen,
+    memory::heap,
+    status, task,
     volume::Volumes,
 };
 
@@ -37,6 +39,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    heap::use_one_arena();
     logging::start(&args.logging);
     anyhow::ensure!(args.options.location.kubelet_root.is_absolute(), "--kubelet-root must be an absolute path");
     // A task that had died would leave its volumes frozen and saying that they are current. Recovery is safer.

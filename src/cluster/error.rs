@@ -130,7 +130,10 @@ impl fmt::Display for ReadError {
                 "{fault}. Turn on its ClusterTrustBundle feature gate and that API in --runtime-config, or drop the source"
             ),
             (Fault::NotFound, _) => write!(f, "{fault}. Enable its API, or drop the source"),
-            _ => write!(f, "{fault}. This is retried; check the API server and this node's route to it"),
+            _ => write!(
+                f,
+                "{fault}. This is retried at the pace of reconnectRate; check the API server and this node's route to it"
+            ),
         }
     }
 }

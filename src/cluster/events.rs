@@ -14,7 +14,7 @@ use k8s_openapi::{
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::{Api, Fault};
+use super::{Api, Fault, Paces};
 use crate::{model::Metadata, retry::Backoff};
 
 const QUEUE: usize = 512;
@@ -31,6 +31,7 @@ pub enum Severity {
 
 pub struct Events {
     api: Arc<Api>,
+    paces: Arc<Paces>,
     source: EventSource,
     /// A namespace is here for as long as a task works through its queue.
     queues: Mutex<HashMap<String, VecDeque<Bytes>>>,
@@ -39,9 +40,9 @@ pub struct Events {
 }
 
 impl Events {
-    pub fn new(api: Arc<Api>, driver: &str, node: &str) -> Arc<Self> {
+    pub fn new(api: Arc<Api>, paces: Arc<Paces>, driver: &str, node: &str) -> Arc<Self> {
         let source = EventSource { component: Some(driver.into()), host: Some(node.into()) };
-        Arc::new(Self { api, source, queues: Mutex::default(), next_at: Instant::now().into() })
+        Arc::new(Self { api, paces, source, queues: Mutex::default(), next_at: Instant::now().into() })
     }
 
     /// Never waits. When the queue is full the event is dropped; its caller has logged it.
@@ -82,7 +83,13 @@ impl Events {
 
     async fn work_through(self: Arc<Self>, namespace: String) {
         let path = format!("/api/v1/namespaces/{namespace}/events");
+        // What an outage has piled up goes at the node's pace to its end, behind the pods' conditions.
+        let mut is_backlog = false;
         while let Some(event) = self.take_next(&namespace) {
+            is_backlog |= self.paces.is_catching_up();
+            if is_backlog {
+                self.paces.writes.later_turn().await;
+            }
             if let Err(fault) = self.send(&path, event).await {
                 tracing::warn!(namespace, %fault, "cannot post an event");
             }

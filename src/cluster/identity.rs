@@ -9,7 +9,7 @@ use super::{
 use crate::{model::Pod, projection::Needs};
 
 /// A service account. One that was deleted and made again has a new uid, and is somebody else.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Identity {
     pub(super) namespace: String,
     pub(super) name: String,

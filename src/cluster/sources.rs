@@ -6,9 +6,9 @@ use futures_util::future::try_join_all;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::{
-    Api, Credential, Fault, Identity, IdentityError, ReadError, Subscription, Tokens,
+    Api, Credential, Fault, Identity, IdentityError, Paces, ReadError, Subscription, Tokens,
     identity::{self, Reader},
-    watch::{History, Subscriber, WatchSettings, Watched, Watches},
+    watch::{Subscriber, WatchSettings, Watched, Watches},
 };
 use crate::{
     budget::{Budget, Tenant},
@@ -20,6 +20,7 @@ use crate::{
 };
 
 pub struct Cluster {
+    pub paces: Arc<Paces>,
     options: ClusterOptions,
     has_node_access: bool,
     own_tenant: Arc<Tenant>,
@@ -33,25 +34,23 @@ pub struct Cluster {
 
 impl Cluster {
     pub fn new(api: &Arc<Api>, options: ClusterOptions, limits: &Limits, budget: &Arc<Budget>) -> Self {
-        fn watches<T: Watched>(
-            api: &Arc<Api>,
-            history: &Arc<History>,
-            timeout: Duration,
-            max_bytes: Size,
-        ) -> Watches<T> {
-            let copies = Default::default();
-            Watches::new(WatchSettings { api: api.clone(), history: history.clone(), timeout, max_bytes, copies })
-        }
-        let history = Arc::default();
-        let max_bytes = Size(limits.max_volume_bytes.0 * 2);
+        let paces = Arc::new(Paces::new(options.reconnect_rate));
+        let settings = WatchSettings {
+            api: api.clone(),
+            history: Arc::default(),
+            paces: paces.clone(),
+            timeout: options.watch_timeout,
+            max_bytes: Size(limits.max_volume_bytes.0 * 2),
+        };
         let mut cluster = Self {
             has_node_access: api.has_node_access(),
             own_tenant: budget.tenant(""),
             node_keys: options.node_keys.clone().into(),
-            objects: watches(api, &history, options.watch_timeout, max_bytes),
-            pods: watches(api, &history, options.watch_timeout, max_bytes),
-            nodes: watches(api, &history, options.watch_timeout, max_bytes),
+            objects: Watches::new(settings.clone()),
+            pods: Watches::new(settings.clone()),
+            nodes: Watches::new(settings.clone()),
             all_pods: None,
+            paces,
             options,
         };
         cluster.all_pods = Some(cluster.pod("", &Wakeup::default()));
@@ -133,6 +132,12 @@ pub struct Sources {
     is_following: bool,
 }
 
+/// Inputs with only the objects that have changed.
+pub struct Edits {
+    pub before: Inputs,
+    pub after: Inputs,
+}
+
 pub enum Renewal {
     SameAccount,
     /// The ServiceAccount was deleted and made again, so these sources are no longer the pod's.
@@ -140,6 +145,10 @@ pub enum Renewal {
 }
 
 impl Sources {
+    pub fn identity(&self) -> &Identity {
+        &self.identity
+    }
+
     /// Reads every object afresh with this pod's own right to it, and retries until `deadline`.
     pub async fn read(&self, deadline: Instant) -> Result<(), ReadError> {
         try_join_all(self.objects.iter().map(|object| self.read_one(object, deadline))).await.map(drop)
@@ -198,6 +207,23 @@ impl Sources {
         let tokens = self.audiences.iter().filter_map(token).collect();
         let node_keys = self.node_keys.clone();
         Some(Inputs { pod, volume: volume.into(), node, node_keys, objects, tokens, ..Inputs::default() })
+    }
+
+    /// Since the last call. `None` at the first, after many edits, and if the node has changed.
+    pub fn take_edits(&self, pod: &Arc<Pod>, volume: &str) -> Option<Edits> {
+        // All are taken before any is looked at, so that the next call starts from here.
+        let of_objects: Vec<_> = self.objects.iter().map(Subscription::take_edits).collect();
+        if let Some(node) = &self.node {
+            node.take_edits().filter(|edited| edited.before.is_empty() && edited.after.is_empty())?;
+        }
+        let mut before = Inputs { pod: pod.clone(), volume: volume.into(), ..Inputs::default() };
+        let mut after = before.clone();
+        for (object, edited) in self.objects.iter().zip(of_objects) {
+            let edited = edited?;
+            before.objects.insert(object.query().clone(), edited.before);
+            after.objects.insert(object.query().clone(), edited.after);
+        }
+        Some(Edits { before, after })
     }
 
     /// Of what [`Self::inputs`] would give now.

@@ -17,18 +17,23 @@ const CANDIDATE: &str = "..next";
 /// 2. Link `..data_tmp` to it, and rename that link to `..data`. This is the switch.
 /// 3. Add the missing top-level links, only now, so that none of them dangles.
 /// 4. Remove the obsolete links.
-/// 5. Remove the directory that they led into. [`switch`] leaves this to a later [`settle`].
+/// 5. Remove the directory that they led into. [`switch`] leaves this to its caller.
 ///
 /// A crash before the switch leaves the old version whole, and one after it leaves the new.
 pub fn write(root: &Dir, files: &Files) -> io::Result<()> {
-    switch(root, files)?.iter().try_for_each(|old_version| root.remove(old_version))
+    switch(root, files, None)?.iter().try_for_each(|old_version| root.remove(old_version))
 }
 
 /// Steps 1 to 4. Gives the old versions, in which a reader that has just followed `..data` may be looking.
-pub(super) fn switch(root: &Dir, files: &Files) -> io::Result<Vec<OsString>> {
+///
+/// `before` is what the volume holds, if the files that stay the same may be hard-linked from there.
+pub(super) fn switch(root: &Dir, files: &Files, before: Option<&Files>) -> io::Result<Vec<OsString>> {
     let version = format!("..{}.{}", jiff::Timestamp::now().strftime("%Y_%m_%d_%H_%M_%S"), fastrand::u32(..));
+    let changes = before.map(|before| files.changes(before)).unwrap_or_default();
+    let (old_version, old_root) = if before.is_some() { current(root)?.unzip() } else { (None, None) };
+    let earlier = old_root.map(|root| tree::Earlier { root, changes: &changes });
     let fill_and_rename = || {
-        tree::write(&tree::make_dir(root, &version, files.group)?, files)?;
+        tree::write(&tree::make_dir(root, &version, files.group)?, files, earlier.as_ref())?;
         root.link(NEW_LINK, version.as_str())?;
         root.rename(NEW_LINK, root, DATA)
     };
@@ -37,13 +42,18 @@ pub(super) fn switch(root: &Dir, files: &Files) -> io::Result<Vec<OsString>> {
         let _ = root.remove(NEW_LINK).and_then(|()| root.remove(&version));
         return Err(error);
     }
-    relink(root, files.iter().map(|(path, _)| path.first()).collect(), &version)
+    let has = |files: &Files, name| files.get(name).is_some() || files.has_directory(name);
+    let keeps_links = |before| changes.iter().all(|path| has(before, path.first()) && has(files, path.first()));
+    match old_version.filter(|_| before.is_some_and(keeps_links)) {
+        Some(old_version) => Ok(vec![old_version.into()]),
+        None => relink(root, files.iter().map(|(path, _)| path.first()).collect(), &version),
+    }
 }
 
 /// Shows `files` in `..next`, where only a command that validates them looks. [`settle`] removes that.
 pub fn stage(root: &Dir, files: &Files) -> io::Result<()> {
     root.remove(CANDIDATE)?;
-    tree::write(&tree::make_dir(root, CANDIDATE, files.group)?, files)
+    tree::write(&tree::make_dir(root, CANDIDATE, files.group)?, files, None)
 }
 
 /// Completes or undoes a write that was interrupted, from what is in the volume alone.

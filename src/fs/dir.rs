@@ -146,6 +146,12 @@ impl Dir {
         Ok(unistd::symlinkat(target, self, name)?)
     }
 
+    /// Gives a file, or a link itself, the same name in `to` as well.
+    pub fn hard_link(&self, name: &str, to: &Self) -> io::Result<()> {
+        step()?;
+        Ok(unistd::linkat(self, name, to, name, AtFlags::empty())?)
+    }
+
     pub fn rename(&self, name: &str, to: &Self, new_name: &str) -> io::Result<()> {
         step()?;
         Ok(fcntl::renameat(self, name, to, new_name)?)

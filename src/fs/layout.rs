@@ -1,6 +1,6 @@
 //! The one writer: which layout a volume has, and what every layout can do.
 
-use std::io;
+use std::{ffi::OsString, io};
 
 use super::{Dir, atomic, plain};
 use crate::{
@@ -12,6 +12,9 @@ pub struct Layout<'a> {
     pub root: &'a Dir,
     pub updates: Updates,
     pub mounts: &'a Mounts,
+    /// Whether an `atomic` version may share unchanged files with the last. It never does beside a `subPath`,
+    /// whose container could then not restart.
+    pub may_hard_link: bool,
 }
 
 impl Layout<'_> {
@@ -24,12 +27,18 @@ impl Layout<'_> {
 
     /// `before` is what the volume holds, if that is known.
     pub fn write(&self, files: &Files, before: Option<&Files>) -> io::Result<()> {
-        self.plain().map_or_else(|| atomic::write(self.root, files), |plain| plain.write(files, before))
+        self.switch(files, before)?.iter().try_for_each(|old_version| self.root.remove(old_version))
     }
 
-    /// As [`Self::write`], but an old version stays until [`settle`].
-    pub fn switch(&self, files: &Files, before: Option<&Files>) -> io::Result<()> {
-        self.plain().map_or_else(|| atomic::switch(self.root, files).map(drop), |plain| plain.write(files, before))
+    /// As [`Self::write`], but it leaves the old versions in the root, and gives their names.
+    pub fn switch(&self, files: &Files, before: Option<&Files>) -> io::Result<Vec<OsString>> {
+        match self.plain() {
+            Some(plain) => plain.write(files, before).map(|()| Vec::new()),
+            None => {
+                let hard_links = self.may_hard_link && !self.mounts.has_sub_paths();
+                atomic::switch(self.root, files, before.filter(|_| hard_links))
+            }
+        }
     }
 
     /// What the volume holds.

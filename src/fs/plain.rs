@@ -1,6 +1,6 @@
 //! The layout of `updates: perFile` and `inPlace`: plain files and directories, changed one by one.
 
-use std::{io, os::unix::fs::FileExt};
+use std::{collections::BTreeSet, io, os::unix::fs::FileExt};
 
 use nix::{dir::Type, fcntl::OFlag};
 
@@ -29,31 +29,57 @@ impl Plain<'_> {
     /// 2. Write each file that differs.
     /// 3. Remove what is obsolete, last, so that a renamed file is never missing under both names.
     pub fn write(&self, files: &Files, before: Option<&Files>) -> io::Result<()> {
-        for path in files.directories().filter(|path| before.is_none_or(|before| !before.has_directory(path))) {
-            if tree::same_kind(self.root.dir(path))?.is_none() {
-                let (parent, name) = split_path(path);
-                self.root.dir(parent)?.remove(name)?;
-            }
-            tree::make_dir(self.root, path, files.group)?;
+        match before {
+            Some(before) => self.write_changes(files, before),
+            None => self.write_all(files),
         }
+    }
+
+    fn write_all(&self, files: &Files) -> io::Result<()> {
+        files.directories().try_for_each(|path| self.make_dir(path, files.group))?;
         for (path, file) in files.iter() {
-            let is_current = match before {
-                Some(before) => before.get(path.as_str()) == Some(file),
-                None => self.shows(path, file)?,
-            };
-            if !is_current && !self.is_mount_point(path.as_str()) {
+            if !self.is_mount_point(path.as_str()) && !self.shows(path, file)? {
                 self.put(path, file)?;
             }
         }
-        self.obsolete(files, "")?.iter().try_for_each(|(parent, name)| {
-            let dir = self.root.dir(parent)?;
-            let path = tree::join(parent, name);
-            if self.must_stay(&path) && is_file(&dir, name)? {
-                overwrite(self.root, &path, &[])
-            } else {
-                dir.remove(name)
+        self.obsolete(files, "")?.iter().try_for_each(|(parent, name)| self.remove(parent, name))
+    }
+
+    /// Looks at nothing that stays the same.
+    fn write_changes(&self, files: &Files, before: &Files) -> io::Result<()> {
+        let changes = files.changes(before);
+        let directories: BTreeSet<_> = changes.iter().flat_map(|path| path.directories()).collect();
+        for path in directories.iter().filter(|path| !before.has_directory(path)) {
+            self.make_dir(path, files.group)?;
+        }
+        let (present, gone): (Vec<&FilePath>, _) = changes.iter().partition(|path| files.get(path.as_str()).is_some());
+        for (path, file) in present.into_iter().filter_map(|path| Some((path, files.get(path.as_str())?))) {
+            if !self.is_mount_point(path.as_str()) {
+                self.put(path, file)?;
             }
-        })
+        }
+        let gone_files = gone.into_iter().map(FilePath::as_str);
+        let emptied = directories.into_iter().rev().filter(|path| files.get(path).is_none() && !self.is_sub_path(path));
+        for path in gone_files.chain(emptied).filter(|path| !files.has_directory(path) && !self.is_mount_point(path)) {
+            let (parent, name) = split_path(path);
+            // Its directory may have turned into a file.
+            tree::same_kind(self.remove(parent, name))?;
+        }
+        Ok(())
+    }
+
+    fn make_dir(&self, path: &str, group: Option<u32>) -> io::Result<()> {
+        if tree::same_kind(self.root.dir(path))?.is_none() {
+            let (parent, name) = split_path(path);
+            self.root.dir(parent)?.remove(name)?;
+        }
+        tree::make_dir(self.root, path, group).map(drop)
+    }
+
+    fn remove(&self, parent: &str, name: &str) -> io::Result<()> {
+        let dir = self.root.dir(parent)?;
+        let path = tree::join(parent, name);
+        if self.must_stay(&path) && is_file(&dir, name)? { overwrite(self.root, &path, &[]) } else { dir.remove(name) }
     }
 
     /// Whether [`Self::write`] would change nothing.

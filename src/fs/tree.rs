@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, io};
 
 use nix::{dir::Type, errno::Errno};
 
-use super::{Dir, Rights};
+use super::{Dir, Rights, found};
 use crate::{
     model::{FilePath, split_path},
     projection::{File, Files},
@@ -42,15 +42,31 @@ pub(super) fn create(dir: &Dir, name: &str, file: &File) -> io::Result<()> {
     if file.is_link { dir.link(name, &file.data[..]) } else { dir.create(name, &file.data, file_rights(file)) }
 }
 
-/// Fills an empty directory.
-pub(super) fn write(root: &Dir, files: &Files) -> io::Result<()> {
+/// A directory that holds an earlier version.
+pub(super) struct Earlier<'a> {
+    pub root: Dir,
+    /// Where the new version differs from it.
+    pub changes: &'a BTreeSet<&'a FilePath>,
+}
+
+/// Fills an empty directory. The files that an `earlier` version has are hard-linked from there.
+pub(super) fn write(root: &Dir, files: &Files, earlier: Option<&Earlier>) -> io::Result<()> {
     for path in files.directories() {
         make_dir(root, path, files.group)?;
     }
-    for (path, file) in files.iter() {
-        match path.split() {
-            ("", name) => create(root, name, file)?,
-            (parent, name) => create(&root.dir(parent)?, name, file)?,
+    let mut files = files.iter().peekable();
+    while let Some((first, _)) = files.peek() {
+        let (parent, _) = first.split();
+        let opened = (!parent.is_empty()).then(|| root.dir(parent)).transpose()?;
+        let dir = opened.as_ref().unwrap_or(root);
+        let earlier_dir = earlier.map(|earlier| same_kind(earlier.root.dir(parent))).transpose()?.flatten();
+        while let Some((path, file)) = files.next_if(|(path, _)| path.split().0 == parent) {
+            let (_, name) = path.split();
+            let is_same = earlier.is_some_and(|earlier| !earlier.changes.contains(path));
+            let linked = earlier_dir.as_ref().filter(|_| is_same).map(|from| found(from.hard_link(name, dir)));
+            if linked.transpose()?.flatten().is_none() {
+                create(dir, name, file)?;
+            }
         }
     }
     Ok(())

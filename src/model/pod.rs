@@ -113,9 +113,19 @@ pub struct Mounts {
     pub has_unknown_sub_path: bool,
 }
 
+impl Mounts {
+    pub fn has_sub_paths(&self) -> bool {
+        self.has_unknown_sub_path || !self.sub_paths.is_empty()
+    }
+}
+
 impl Pod {
     fn containers(&self) -> impl Iterator<Item = &Container> {
         self.spec.containers.iter().chain(&self.spec.init_containers)
+    }
+
+    pub fn differs_only_in_status(&self, other: &Self) -> bool {
+        self.metadata == other.metadata && self.spec == other.spec
     }
 
     /// How many containers and mounts there are to look through.

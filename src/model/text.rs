@@ -28,6 +28,6 @@ pub fn excerpt(output: &[u8]) -> String {
 
 /// Eight characters that tell texts apart.
 pub fn short_digest(text: &str) -> String {
-    let digest = ring::digest::digest(&ring::digest::SHA256, text.as_bytes());
+    let digest = aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, text.as_bytes());
     digest.as_ref()[..4].iter().map(|byte| format!("{byte:02x}")).collect()
 }

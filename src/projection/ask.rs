@@ -7,8 +7,8 @@ use std::{
     sync::Arc,
 };
 
+use aws_lc_rs::digest::{Context, SHA256};
 use bytes::Bytes;
-use ring::digest::{Context, SHA256};
 
 use super::{Fetch, KeyRef, KeystoreJob, Tree, template::Job};
 use crate::model::RepositoryUrl;

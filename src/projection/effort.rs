@@ -29,7 +29,11 @@ impl Effort {
     }
 
     pub fn is_quick(self) -> bool {
-        self.steps <= Self::QUICK.steps && self.bytes <= Self::QUICK.bytes
+        self.fits(Self::QUICK)
+    }
+
+    pub(super) fn fits(self, allowed: Self) -> bool {
+        self.steps <= allowed.steps && self.bytes <= allowed.bytes
     }
 
     pub(super) fn steps(steps: usize) -> Self {

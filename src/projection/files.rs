@@ -1,17 +1,23 @@
 //! One version of a volume's content.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeSet,
     fmt,
+    ops::Bound,
+    sync::{Arc, Weak},
 };
 
+use aws_lc_rs::digest::{Context, SHA256};
 use bytes::Bytes;
-use ring::digest::{Context, SHA256};
+use immutable_chunkmap::{map::Map, set::Set};
 
 use crate::model::FilePath;
 
 /// tmpfs hands out memory in whole pages.
 pub const PAGE: u64 = 4096;
+
+/// How many entries a change of one copies.
+const CHUNK: usize = 16;
 
 /// Stands for one version of a volume's content.
 pub type Digest = [u8; 32];
@@ -50,6 +56,12 @@ pub struct Footprint {
     pub bytes: u64,
 }
 
+impl Footprint {
+    pub fn of_file(bytes: usize) -> Self {
+        Self { files: 1, directories: 0, bytes: (bytes as u64).next_multiple_of(PAGE) }
+    }
+}
+
 impl std::ops::AddAssign for Footprint {
     fn add_assign(&mut self, more: Self) {
         *self = Self {
@@ -60,14 +72,33 @@ impl std::ops::AddAssign for Footprint {
     }
 }
 
-/// A tree in which no path is both a file and a directory.
-#[derive(Clone, Debug, Default, PartialEq)]
+/// A tree in which no path is both a file and a directory. A copy shares all that it does not change.
+#[derive(Clone, Debug, Default)]
 pub struct Files {
-    files: BTreeMap<FilePath, File>,
-    directories: BTreeSet<Box<str>>,
+    files: Map<FilePath, File, CHUNK>,
+    directories: Set<Arc<str>, CHUNK>,
     bytes: u64,
+    path_bytes: u64,
+    origin: Option<Origin>,
     /// The pod's `fsGroup`, which owns the directories.
     pub group: Option<u32>,
+}
+
+/// The version that this one was made from, and the paths at which they differ.
+#[derive(Clone, Debug)]
+struct Origin {
+    files: Weak<Files>,
+    changes: BTreeSet<FilePath>,
+}
+
+impl PartialEq for Files {
+    fn eq(&self, other: &Self) -> bool {
+        let has_same_files = || match self.known_changes(other).or_else(|| other.known_changes(self)) {
+            Some(changes) => changes.is_empty(),
+            None => self.footprint() == other.footprint() && self.iter().eq(other.iter()),
+        };
+        std::ptr::eq(self, other) || (self.group == other.group && has_same_files())
+    }
 }
 
 impl Files {
@@ -76,20 +107,86 @@ impl Files {
         if let Some(clash) = self.clash(&path) {
             return Err(clash.to_owned());
         }
+        self.origin = None;
         for directory in path.directories().rev() {
-            if !self.directories.insert(directory.into()) {
+            if self.has_directory(directory) {
                 break;
             }
+            self.directories.insert_cow(directory.into());
+            self.path_bytes += directory.len() as u64;
         }
         self.bytes += pages(&file);
-        self.bytes -= self.files.insert(path, file).as_ref().map_or(0, pages);
+        let path_bytes = path.as_str().len() as u64;
+        match self.files.insert_cow(path, file) {
+            Some(replaced) => self.bytes -= pages(&replaced),
+            None => self.path_bytes += path_bytes,
+        }
         Ok(())
     }
 
+    /// Directories go with their last file.
+    fn remove(&mut self, path: &FilePath) -> Option<()> {
+        self.bytes -= pages(&self.files.remove_cow(path)?);
+        self.path_bytes -= path.as_str().len() as u64;
+        for directory in path.directories().rev() {
+            let inside = format!("{directory}/");
+            let next = self.files.range::<str, _>((Bound::Included(inside.as_str()), Bound::Unbounded)).next();
+            if next.is_some_and(|(path, _)| path.as_str().starts_with(&inside)) {
+                break;
+            }
+            self.directories.remove_cow(&Arc::from(directory));
+            self.path_bytes -= directory.len() as u64;
+        }
+        Some(())
+    }
+
+    /// `base` with `new` in place of `old`. `None` if it lacks a file of `old`, or has another in the way of `new`.
+    pub(super) fn exchange(base: &Arc<Self>, old: &Self, new: &Self) -> Option<Arc<Self>> {
+        let mut files = Self::clone(base);
+        old.iter().try_for_each(|(path, _)| files.remove(path))?;
+        for (path, file) in new.iter() {
+            if files.get(path.as_str()).is_some() {
+                return None;
+            }
+            files.insert(path.clone(), file.clone()).ok()?;
+        }
+        let changes = new.changes(old).into_iter().cloned().collect();
+        files.origin = Some(Origin { files: Arc::downgrade(base), changes });
+        Some(Arc::new(files))
+    }
+
+    fn known_changes(&self, before: &Self) -> Option<&BTreeSet<FilePath>> {
+        // The weak pointer keeps the address from being used again.
+        let origin = self.origin.as_ref().filter(|origin| std::ptr::eq(origin.files.as_ptr(), before))?;
+        Some(&origin.changes)
+    }
+
+    /// The paths of the files that are new, different or gone.
+    pub fn changes<'a>(&'a self, before: &'a Self) -> BTreeSet<&'a FilePath> {
+        if let Some(changes) = self.known_changes(before) {
+            return changes.iter().collect();
+        }
+        let mut changes = BTreeSet::new();
+        let mut old_files = before.iter().peekable();
+        for (path, file) in self.iter() {
+            let mut is_same = false;
+            while let Some((old_path, old_file)) = old_files.next_if(|(old_path, _)| *old_path <= path) {
+                if old_path == path {
+                    is_same = old_file == file;
+                } else {
+                    changes.insert(old_path);
+                }
+            }
+            changes.extend((!is_same).then_some(path));
+        }
+        changes.extend(old_files.map(|(path, _)| path));
+        changes
+    }
+
     fn clash<'a>(&self, path: &'a FilePath) -> Option<&'a str> {
-        let own = Some(path.as_str()).filter(|&path| self.directories.contains(path));
+        let own = Some(path.as_str()).filter(|&path| self.has_directory(path));
         let mut new_directories = self.new_directories(path);
-        own.or_else(|| new_directories.find(|&path| self.files.contains_key(path)))
+        own.or_else(|| new_directories.find(|&path| self.get(path).is_some()))
     }
 
     pub fn get(&self, path: &str) -> Option<&File> {
@@ -97,12 +194,12 @@ impl Files {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&FilePath, &File)> {
-        self.files.iter()
+        self.files.into_iter()
     }
 
     /// Parents come before their children.
     pub fn directories(&self) -> impl Iterator<Item = &str> {
-        self.directories.iter().map(|path| &**path)
+        self.directories.into_iter().map(|path| &**path)
     }
 
     pub fn has_directory(&self, path: &str) -> bool {
@@ -111,7 +208,7 @@ impl Files {
 
     /// Those on the way to `path` that are not there yet, innermost first.
     pub(super) fn new_directories<'a>(&self, path: &'a FilePath) -> impl Iterator<Item = &'a str> {
-        path.directories().rev().take_while(|&path| !self.directories.contains(path))
+        path.directories().rev().take_while(|&path| !self.has_directory(path))
     }
 
     /// It is a digest of secrets, so it goes only where the tokens do.
@@ -127,11 +224,16 @@ impl Files {
         digest
     }
 
+    /// The length of all paths together, the directories' included.
+    pub fn path_bytes(&self) -> u64 {
+        self.path_bytes
+    }
+
     pub fn footprint(&self) -> Footprint {
         Footprint { files: self.files.len() as u64, directories: self.directories.len() as u64, bytes: self.bytes }
     }
 }
 
 fn pages(file: &File) -> u64 {
-    (file.data.len() as u64).next_multiple_of(PAGE)
+    Footprint::of_file(file.data.len()).bytes
 }

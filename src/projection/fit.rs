@@ -90,7 +90,7 @@ impl Spec {
 
     /// The `subPath` mounts of an `inPlace` volume that have no file yet, but could get one and never a directory.
     pub fn late_files(&self, mounts: &Mounts, files: &Files) -> Vec<FilePath> {
-        if self.updates != Updates::InPlace || self.sources.iter().any(|listed| listed.source.is_open_ended()) {
+        if self.updates != Updates::InPlace || self.has_selectors() {
             return Vec::new();
         }
         let stated = self.sources.iter().flat_map(|listed| {

@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use bytes::Bytes;
 
 use super::{
-    Answer, Ask, AskId, Effort, File, Files, Footprint, Inputs, Members, Mode, PAGE, RenderError, VolumeLimit,
+    Answer, Ask, AskId, Effort, File, Files, Footprint, Inputs, Members, Mode, Overlap, RenderError, VolumeLimit,
     effort::Meter,
     ownership::{Ownership, RunAs},
     selection::{Member, Pass},
@@ -26,6 +26,8 @@ pub struct Rendered {
     pub members: Members,
     /// The render's steps, and the most memory that it had in use.
     pub effort: Effort,
+    /// `None` if it cannot be revised.
+    pub overlap: Option<Overlap>,
 }
 
 /// What the volume and its templates' inputs add up to during one render.
@@ -48,7 +50,7 @@ impl Progress {
         let mut meter = Meter::new(allowed);
         meter.spend(Effort::steps(inputs.pod.container_parts()))?;
         Ok(Self {
-            rendered: Rendered::default(),
+            rendered: Rendered { overlap: Some(Overlap::default()), ..Rendered::default() },
             meter,
             run_as: RunAs::new(inputs),
             unanswered: 0,
@@ -228,12 +230,14 @@ impl<'a> Output<'a> {
             return Ok(());
         }
         let bytes_before = self.progress.meter.used.bytes;
+        let is_skipped_whatever_the_others_hold = matches!(entries, Err(Skip::Invalid(_)));
         let placed = match entries {
             Ok(entries) => self.place_all(entries, steps_each)?,
             Err(skip) => Err(skip),
         };
         if placed.is_err() {
             self.progress.meter.used.bytes = bytes_before;
+            self.progress.rendered.overlap.take_if(|_| !is_skipped_whatever_the_others_hold);
         }
         match placed {
             Ok(placed) => {
@@ -269,8 +273,7 @@ impl<'a> Output<'a> {
                 Ok(path) => path,
                 Err(why) => return Ok(Err(Skip::Invalid(why))),
             };
-            footprint +=
-                Footprint { files: 1, directories: 0, bytes: (entry.data.len() as u64).next_multiple_of(PAGE) };
+            footprint += Footprint::of_file(entry.data.len());
             for directory in self.files.new_directories(&entry.path) {
                 if directories.contains(directory) || footprint.directories > self.limit.files {
                     break;
@@ -294,7 +297,7 @@ impl<'a> Output<'a> {
             let path = entry.path.clone();
             let outcome = match self.ranks.as_ref().and_then(|ranks| ranks.get(&path)) {
                 Some(&rank) if rank >= self.slot.rank => {
-                    self.progress.meter.free(Effort::path(path.as_str().len()).bytes);
+                    self.leave_out(&path, entry.data.len());
                     Err(format!("the path {path} is taken"))
                 }
                 _ => self.insert(path, self.file(entry)?),
@@ -313,14 +316,22 @@ impl<'a> Output<'a> {
     }
 
     fn insert(&mut self, path: FilePath, file: File) -> Result<(), String> {
-        if self.files.get(path.as_str()).is_some() {
-            self.progress.meter.free(Effort::path(path.as_str().len()).bytes);
+        if let Some(replaced) = self.files.get(path.as_str()) {
+            self.leave_out(&path, replaced.data.len());
         }
-        self.files
-            .insert(path.clone(), file)
-            .map_err(|clash| format!("{} would be both a file and a directory", quote(&clash)))?;
+        if let Err(clash) = self.files.insert(path.clone(), file) {
+            self.progress.rendered.overlap = None;
+            return Err(format!("{} would be both a file and a directory", quote(&clash)));
+        }
         self.ranks.as_mut().map(|ranks| ranks.insert(path, self.slot.rank));
         Ok(())
+    }
+
+    /// For the one of two files at a path that does not get it.
+    fn leave_out(&mut self, path: &FilePath, bytes: usize) {
+        let Progress { meter, rendered, .. } = self.progress;
+        meter.free(Effort::path(path.as_str().len()).bytes);
+        rendered.overlap = rendered.overlap.take().and_then(|overlap| overlap.with(path, Footprint::of_file(bytes)));
     }
 
     fn file(&self, Entry { data, access, secret, .. }: Entry) -> Result<File, RenderError> {

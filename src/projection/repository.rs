@@ -47,4 +47,7 @@ pub struct TreeEntry {
     pub is_executable: bool,
     #[prost(bool, tag = "4")]
     pub is_link: bool,
+    /// Of its blob, in binary.
+    #[prost(bytes = "bytes", tag = "5")]
+    pub id: Bytes,
 }

@@ -61,6 +61,7 @@ pub struct Spec {
     pub reload: Option<Reload>,
     pub rollout: Option<Rollout>,
     pub limit: VolumeLimit,
+    pub has_repositories: bool,
     /// Valid, but probably not what was meant.
     pub warnings: Vec<SpecError>,
 }
@@ -101,11 +102,13 @@ impl Spec {
             reload: reader.yaml("reload", Reload::parse)?,
             rollout: reader.rollout()?,
             limit: limits.volume(),
+            has_repositories: false,
             warnings: reader.warnings.into_inner(),
         };
         let needs = spec.needs(&Pod::default());
+        spec.has_repositories = needs.repositories().next().is_some();
         spec.check_whole(&needs, limits)?;
-        if needs.repositories().next().is_some() {
+        if spec.has_repositories {
             spec.limit = limits.git_volume();
         }
         Ok(spec)
@@ -124,7 +127,7 @@ impl Spec {
                     limits.max_sources
                 ),
             )
-        } else if self.updates == Updates::InPlace && needs.repositories().next().is_some() {
+        } else if self.updates == Updates::InPlace && self.has_repositories {
             ("updates", "inPlace does not go with gitRepo; use atomic or perFile".into())
         } else if is_frozen && (is_staggered || self.reload.is_some()) {
             ("updates", "never leaves nothing to stagger or reload; remove one or the other".into())
@@ -149,6 +152,20 @@ impl Spec {
             return Ok(());
         };
         Err(SpecError::new(attribute, fault))
+    }
+
+    pub(super) fn has_selectors(&self) -> bool {
+        self.sources.iter().any(|listed| listed.source.is_open_ended())
+    }
+
+    /// Whether it has a selector or a git tree, and stands in for no built-in volume whose ways it must keep.
+    pub fn is_large_and_has_no_twin(&self) -> bool {
+        self.from.is_none() && (self.has_selectors() || self.has_repositories)
+    }
+
+    /// Whether a change is written as soon as it is rendered.
+    pub fn writes_at_once(&self) -> bool {
+        self.updates != Updates::Never && self.stagger.is_zero() && self.validate.is_empty() && self.rollout.is_none()
     }
 
     pub fn needs(&self, pod: &Pod) -> Needs {

@@ -14,6 +14,7 @@ pub use error::{Cause, ResolveError};
 
 use crate::{
     budget::{Charge, Tenant},
+    cluster::Identity,
     config::{ChildOptions, Limits},
     memory::{Cgroup, Workers},
     model::SourceVersion,
@@ -46,6 +47,7 @@ trait Resolution: Send + Sync {
 
 /// The volume that asks.
 struct Asker {
+    identity: Identity,
     tenant: Arc<Tenant>,
     wakeup: Wakeup,
 }
@@ -73,8 +75,8 @@ impl Resolvers {
 
     async fn start(&self, id: AskId, ask: Ask, asker: &Asker, room: u64) -> Result<Box<dyn Resolution>, ResolveError> {
         match ask {
-            Ask::Template(job) => self.templates.evaluate(Task::Template, job, asker, room).await,
-            Ask::Keystore(job) => self.templates.evaluate(Task::Keystore, job, asker, room).await,
+            Ask::Template(job) => self.templates.evaluate(id, Task::Template, job, asker, room).await,
+            Ask::Keystore(job) => self.templates.evaluate(id, Task::Keystore, job, asker, room).await,
             Ask::Git(fetch) => self.repositories.subscribe(id, fetch, asker),
         }
     }
@@ -98,8 +100,8 @@ pub struct Resolved {
 }
 
 impl Resolver {
-    pub fn new(resolvers: &Arc<Resolvers>, tenant: &Arc<Tenant>, wakeup: &Wakeup) -> Self {
-        let asker = Asker { tenant: tenant.clone(), wakeup: wakeup.clone() };
+    pub fn new(resolvers: &Arc<Resolvers>, identity: &Identity, tenant: &Arc<Tenant>, wakeup: &Wakeup) -> Self {
+        let asker = Asker { identity: identity.clone(), tenant: tenant.clone(), wakeup: wakeup.clone() };
         Self {
             resolvers: resolvers.clone(),
             asker,
@@ -107,6 +109,11 @@ impl Resolver {
             last_effort: Effort::default(),
             versions: Vec::new(),
         }
+    }
+
+    /// For files whose memory is charged already.
+    pub fn no_charge(&self) -> Charge {
+        self.asker.tenant.charge()
     }
 
     /// There are no files while an answer is still to come. Its arrival wakes the volume.
@@ -195,6 +202,11 @@ impl Resolver {
 
     pub fn versions(&self) -> impl Iterator<Item = SourceVersion> {
         self.versions.iter().map(|(_, version)| version.clone())
+    }
+
+    /// As the last render was given.
+    pub fn has_same_answers(&self) -> bool {
+        self.versions.iter().all(|(id, version)| self.held[id].version().as_ref() == Some(version))
     }
 
     fn note_versions(&mut self) {

@@ -1,17 +1,23 @@
-//! Renders templates and makes keystores, each in a child process.
+//! Renders templates and makes keystores, each in a child process. Equal jobs of one service account share a run.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    sync::{Arc, Weak},
+    time::Duration,
+};
 
 use bytes::Bytes;
+use parking_lot::Mutex;
 use prost::Message;
 use tokio::sync::Semaphore;
 
 use super::{Asker, Cause, Resolution, ResolveError};
 use crate::{
     budget::Charge,
+    cluster::Identity,
     config::ChildOptions,
     memory::{Cgroup, Share, Workers},
-    projection::Answer,
+    projection::{Answer, AskId},
     sandbox::{self, Bounds, Failure, FileReply, Task},
 };
 
@@ -32,14 +38,19 @@ pub(super) struct Templates {
     pub time: Duration,
     turns: Semaphore,
     cgroup: Option<Arc<Cgroup>>,
+    /// The answers that some volume still has.
+    evaluated: Mutex<HashMap<Key, Weak<Evaluated>>>,
 }
+
+/// Who asks, what, and how long the answer may be.
+type Key = (Identity, AskId, u64);
 
 struct Evaluated {
     answer: Answer,
     _charge: Charge,
 }
 
-impl Resolution for Evaluated {
+impl Resolution for Arc<Evaluated> {
     fn answer(&self) -> Option<Answer> {
         Some(self.answer.clone())
     }
@@ -52,6 +63,7 @@ impl Templates {
             time: options.template_time,
             turns: Semaphore::new(workers.at_once as usize),
             cgroup,
+            evaluated: Mutex::default(),
         }
     }
 
@@ -72,13 +84,40 @@ impl Templates {
 
     pub async fn evaluate(
         &self,
+        id: AskId,
         task: Task,
         job: impl Message + 'static,
         asker: &Asker,
         room: u64,
     ) -> Result<Box<dyn Resolution>, ResolveError> {
-        let Self { memory, time, .. } = *self;
+        let key = (asker.identity.clone(), id, room);
+        let known = || self.evaluated.lock().get(&key).and_then(Weak::upgrade);
+        if let Some(evaluated) = known() {
+            return Ok(Box::new(evaluated));
+        }
+        // A namespace runs one at a time, so an equal job that was under way has ended by now.
         let _tenants_turn = asker.tenant.templates.acquire().await;
+        if let Some(evaluated) = known() {
+            return Ok(Box::new(evaluated));
+        }
+        let evaluated = Arc::new(self.run_job(task, job, asker, room).await?);
+        tracing::debug!(?task, "ran a child");
+        let mut all = self.evaluated.lock();
+        if all.len() == all.capacity() {
+            all.retain(|_, evaluated| evaluated.strong_count() > 0);
+        }
+        all.insert(key, Arc::downgrade(&evaluated));
+        Ok(Box::new(evaluated))
+    }
+
+    async fn run_job(
+        &self,
+        task: Task,
+        job: impl Message + 'static,
+        asker: &Asker,
+        room: u64,
+    ) -> Result<Evaluated, ResolveError> {
+        let Self { memory, time, .. } = *self;
         let run = async {
             let bytes = job.encoded_len();
             let request = match bytes {
@@ -104,6 +143,6 @@ impl Templates {
         if let Answer::File(output) = &answer {
             charge.resize(output.len() as u64)?;
         }
-        Ok(Box::new(Evaluated { answer, _charge: charge }))
+        Ok(Evaluated { answer, _charge: charge })
     }
 }

@@ -12,7 +12,7 @@ use std::io::{self, Read, Write};
 
 use bytes::Bytes;
 pub use examine::{ExamineReply, ExamineRequest, Flaw, Subject};
-pub use git::{DownloadReply, DownloadRequest, GitFault, UnpackReply, UnpackRequest};
+pub use git::{DownloadReply, DownloadRequest, GitFault, GitObject, HeldBlob, UnpackReply, UnpackRequest};
 pub use parent::{Child, Failure, decode, run};
 use prost::Message;
 
@@ -79,10 +79,16 @@ pub fn serve(bounds: Bounds) -> anyhow::Result<()> {
         Task::Unpack => {
             let request: UnpackRequest = receive()?;
             let packs = request.pack_bytes.iter().map(|length| read(*length)).collect::<anyhow::Result<_>>()?;
-            send(&git::unpack(packs, &request))?;
+            send(&git::unpack(packs, &request, &get_blobs))?;
         }
     }
     Ok(())
+}
+
+/// From the driver, which sends their data in the order of their ids.
+fn get_blobs(blobs: &[HeldBlob]) -> anyhow::Result<Vec<Vec<u8>>> {
+    send(&UnpackReply { bases: blobs.iter().map(|blob| blob.id.clone()).collect(), ..UnpackReply::default() })?;
+    blobs.iter().map(|blob| read(blob.bytes)).collect()
 }
 
 fn file_reply(outcome: Result<impl Into<Bytes>, String>) -> FileReply {

@@ -7,7 +7,7 @@ use nix::libc::{SIGABRT, SIGILL, SIGSEGV, SIGXCPU};
 use prost::Message;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
-    process::{ChildStdout, Command},
+    process::{ChildStdin, ChildStdout, Command},
 };
 
 use super::Bounds;
@@ -29,16 +29,21 @@ pub enum Failure {
     Io(#[from] io::Error),
 }
 
+impl Failure {
+    pub fn garbled() -> Self {
+        io::Error::other("its reply is garbled").into()
+    }
+}
+
 /// The process is killed when this is dropped.
 pub struct Child {
     process: tokio::process::Child,
+    input: ChildStdin,
     output: ChildStdout,
     reply_bytes: u64,
 }
 
 impl Child {
-    /// Each part of the request is freed once the child has it.
-    ///
     /// There is no `cgroup` for `render`, which leaves its caller's alone.
     pub async fn start(cgroup: Option<&Cgroup>, bounds: Bounds, request: Vec<Bytes>) -> Result<Self, Failure> {
         let Bounds { task, memory_bytes, cpu_seconds, reply_bytes } = bounds;
@@ -55,14 +60,20 @@ impl Child {
             tracing::debug!(%error, "the child keeps the driver's OOM score");
         }
         let pipes = process.stdin.take().zip(process.stdout.take());
-        let (mut input, output) = pipes.ok_or_else(|| io::Error::other("it has no pipes"))?;
-        for part in request {
+        let (input, output) = pipes.ok_or_else(|| io::Error::other("it has no pipes"))?;
+        let mut child = Self { process, input, output, reply_bytes };
+        child.send(request).await;
+        Ok(child)
+    }
+
+    /// Each part is freed once the child has it.
+    pub async fn send(&mut self, parts: impl IntoIterator<Item = Bytes>) {
+        for part in parts {
             // If this fails the child has died, and its status says why.
-            if input.write_all(&part).await.is_err() {
+            if self.input.write_all(&part).await.is_err() {
                 break;
             }
         }
-        Ok(Self { process, output, reply_bytes })
     }
 
     /// The next reply, or `None` once the child has ended in good order.
@@ -73,12 +84,12 @@ impl Child {
         }
         let mut reply = vec![0; length as usize];
         if self.output.read_exact(&mut reply).await.is_err() {
-            return Err(self.end().await.err().unwrap_or_else(garbled));
+            return Err(self.end().await.err().unwrap_or_else(Failure::garbled));
         }
         Ok(Some(reply.into()))
     }
 
-    async fn end(&mut self) -> Result<(), Failure> {
+    pub async fn end(&mut self) -> Result<(), Failure> {
         let status = self.process.wait().await?;
         match (status.code(), status.signal()) {
             (Some(0), _) => Ok(()),
@@ -89,12 +100,8 @@ impl Child {
     }
 }
 
-fn garbled() -> Failure {
-    io::Error::other("its reply is garbled").into()
-}
-
 pub fn decode<M: Message + Default>(reply: Bytes) -> Result<M, Failure> {
-    M::decode(reply).map_err(|_| garbled())
+    M::decode(reply).map_err(|_| Failure::garbled())
 }
 
 /// For a child that gives one reply.
@@ -106,7 +113,7 @@ pub async fn run(
 ) -> Result<Bytes, Failure> {
     let exchange = async {
         let mut child = Child::start(cgroup, bounds, request).await?;
-        let reply = child.receive().await?.ok_or_else(garbled)?;
+        let reply = child.receive().await?.ok_or_else(Failure::garbled)?;
         child.end().await.map(|()| reply)
     };
     tokio::time::timeout(timeout, exchange).await.map_err(|_| Failure::Late)?

@@ -111,9 +111,12 @@ impl Writer {
             if self.retire() {
                 return;
             }
-            let Some((_, [current, _])) = self.due() else { continue };
+            let Some((pod, [current, _])) = self.due() else { continue };
             if current.reason == Reason::Pending.to_string() {
                 sleep(GATHER_WHILE_PENDING).await;
+            }
+            if self.is_one_of_many(&pod) {
+                self.context.cluster.paces.writes.next_turn().await;
             }
             let pause = match Box::pin(self.write()).await {
                 Ok(pause) => {
@@ -127,6 +130,13 @@ impl Writer {
             };
             next_write_at = Instant::now() + pause;
         }
+    }
+
+    /// After an outage every pod of the cluster has something to say at once. A new pod does not wait for those.
+    fn is_one_of_many(&self, pod: &Pod) -> bool {
+        let is_new = pod.condition(&self.context.options.location.driver_name, Condition::CURRENT).is_none();
+        let found_server_away = matches!(self.written, Written::Unknown(Fault::Unavailable { .. }));
+        found_server_away || (self.context.cluster.paces.is_catching_up() && !is_new)
     }
 
     /// Returns how long to keep from the next write.

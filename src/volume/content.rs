@@ -1,12 +1,12 @@
 //! The files in one volume's tmpfs, and the memory that they are charged for.
 
-use std::{io, sync::Arc};
+use std::{ffi::OsString, io, sync::Arc};
 
 use parking_lot::Mutex;
 
 use super::{Error, Target, context::Context};
 use crate::{
-    budget::{Charge, Tenant},
+    budget::{Charge, Loan, Stake, Tenant},
     fs::{self, Dir, Layout, tmpfs},
     metrics::{GaugeShare, METRICS},
     model::{Mounts, Pod},
@@ -15,6 +15,8 @@ use crate::{
 
 /// The kernel's memory for a file, a link or a directory, besides its data.
 const INODE: u64 = 1024;
+/// The driver's memory for knowing of a file or a directory, besides its path.
+const INDEX_ENTRY: u64 = 256;
 /// A mount, its tokens and its owner, whatever the volume holds.
 const OVERHEAD: u64 = 64 << 10;
 
@@ -26,9 +28,16 @@ pub(super) struct Content {
     /// `None` when only the volume itself can tell: after a restart, or a failed write.
     written: Option<Arc<Files>>,
     charge: Charge,
+    /// Set if the room for its next version is its namespace's spare room, and not in `charge`.
+    stake: Option<Stake>,
+    /// Set while `charge` has the spare room. It comes after both, so that their room is free when it is dropped.
+    loan: Option<Loan>,
+    /// What the kernel last said that the volume takes.
+    in_use: u64,
     counted: Option<GaugeShare>,
-    /// Set while the version before the last write is still there.
-    has_old_version: bool,
+    may_hard_link: bool,
+    /// What is still there of the version before the last write.
+    old_versions: Vec<OsString>,
 }
 
 #[derive(PartialEq)]
@@ -41,8 +50,13 @@ pub(super) enum Change {
 /// Each file may also have a top-level link, and the driver keeps every path in full.
 pub(super) fn cost(files: &Files) -> u64 {
     let footprint = files.footprint();
-    let paths: usize = files.iter().map(|(path, _)| path.as_str()).chain(files.directories()).map(str::len).sum();
-    footprint.bytes + paths as u64 + (2 * footprint.files + footprint.directories + 2) * INODE
+    footprint.bytes + files.path_bytes() + (2 * footprint.files + footprint.directories + 2) * INODE
+}
+
+/// Of the driver's own list of the files.
+fn cost_of_index(files: &Files) -> u64 {
+    let footprint = files.footprint();
+    files.path_bytes() + (footprint.files + footprint.directories) * INDEX_ENTRY
 }
 
 impl Content {
@@ -51,8 +65,20 @@ impl Content {
             mounts: pod.mounts(target.volume()),
             written: None,
             charge: tenant.charge(),
+            stake: None,
+            loan: None,
+            in_use: 0,
             counted: None,
-            has_old_version: false,
+            may_hard_link: false,
+            old_versions: Vec::new(),
+        }
+    }
+
+    /// A git tree is large and often in many pods. It shares its room unless a change would hold that for long.
+    pub fn suit(&mut self, spec: &Spec) {
+        self.may_hard_link = spec.is_large_and_has_no_twin();
+        if spec.has_repositories && spec.writes_at_once() && self.stake.is_none() {
+            self.stake = Some(self.tenant().stake());
         }
     }
 
@@ -75,7 +101,10 @@ impl Content {
     ) -> Result<(Self, tmpfs::Detached), Error> {
         let mut content = Self::new(target, pod, tenant);
         let directories: u64 = content.mounts.points.iter().map(|point| point.directories().count() as u64 + 1).sum();
-        content.charge.resize(OVERHEAD + 2 * cost(&files) + directories * INODE)?;
+        content.suit(spec);
+        let versions = if content.stake.is_some() { 1 } else { 2 };
+        content.charge.resize(OVERHEAD + versions * cost(&files) + directories * INODE)?;
+        content.stake.as_mut().map(|stake| stake.resize(cost(&files))).transpose()?;
         let label = context.labeller.label(pod, target.volume());
         let mount = tmpfs::Detached::new(&tmpfs::Options {
             source: &context.options.location.driver_name,
@@ -109,13 +138,33 @@ impl Content {
         self.charge.tenant()
     }
 
-    pub fn is_current(&self, files: &Files) -> bool {
-        self.written.as_deref() == Some(files)
+    /// If so it keeps these, which the next render may be a revision of, and lets go of older objects' memory.
+    pub fn is_current(&mut self, files: &Arc<Files>) -> bool {
+        let same = self.written.as_mut().filter(|written| *written == files);
+        same.map(|written| written.clone_from(files)).is_some()
     }
 
     /// The part of the charge that is there for the next version.
     pub fn reserved(&self) -> u64 {
-        self.charge.bytes() / 2
+        if self.stake.is_some() && self.loan.is_none() { 0 } else { self.charge.bytes() / 2 }
+    }
+
+    /// Waits for the turn at the spare room, if the volume has a stake in that.
+    pub fn ask_for_loan(&self) -> Option<impl Future<Output = Loan> + use<>> {
+        self.stake.as_ref().map(Stake::borrow)
+    }
+
+    /// Until [`Self::repay`].
+    pub fn take_loan(&mut self, loan: Loan) {
+        loan.pay_out(&mut self.charge);
+        self.loan = Some(loan);
+    }
+
+    pub fn repay(&mut self) {
+        if let Some(loan) = self.loan.take() {
+            let kept = self.in_use + self.written.as_deref().map_or(0, cost_of_index);
+            loan.repay(&mut self.charge, kept);
+        }
     }
 
     /// As [`Self::is_current`], but it reads the volume if it must.
@@ -157,7 +206,7 @@ impl Content {
     }
 
     pub fn has_sub_paths(&self) -> bool {
-        self.mounts.has_unknown_sub_path || !self.mounts.sub_paths.is_empty()
+        self.mounts.has_sub_paths()
     }
 
     /// Writes `files` if they differ from what is there, and if `may_write` then agrees.
@@ -178,47 +227,61 @@ impl Content {
             return Ok(Change::HeldBack);
         }
         let before = self.written.take();
-        self.layout(root, updates).switch(&files, before.as_deref()).map_err(Error::io("write the volume"))?;
+        let switched = self.layout(root, updates).switch(&files, before.as_deref());
+        self.old_versions = switched.map_err(Error::io("write the volume"))?;
         self.written = Some(files);
-        self.has_old_version = updates == Updates::Atomic;
-        if !self.has_old_version {
+        if !self.has_old_version() {
             self.charge_for_now(root)?;
         }
         Ok(Change::Written)
     }
 
-    /// If so, call [`Self::remove_other_versions`] before the next update.
+    /// If so, call [`Self::remove_old_version`] before the next update.
     pub fn has_old_version(&self) -> bool {
-        self.has_old_version
+        !self.old_versions.is_empty()
+    }
+
+    pub fn remove_old_version(&mut self, root: Result<Dir, Error>) -> Result<(), Error> {
+        let names = std::mem::take(&mut self.old_versions);
+        self.tidy(root, |root| names.iter().try_for_each(|name| root.remove(name)))
+    }
+
+    pub fn remove_other_versions(&mut self, root: Result<Dir, Error>) -> Result<(), Error> {
+        self.tidy(root, fs::settle)
     }
 
     /// If this fails, the next update tidies the volume.
-    pub fn remove_other_versions(&mut self, root: Result<Dir, Error>) -> Result<(), Error> {
-        self.has_old_version = false;
+    fn tidy(&mut self, root: Result<Dir, Error>, remove: impl FnOnce(&Dir) -> io::Result<()>) -> Result<(), Error> {
         let written = self.written.take();
         let root = root?;
-        fs::settle(&root).map_err(Error::io("remove a version that is not in use"))?;
+        remove(&root).map_err(Error::io("remove a version that is not in use"))?;
         self.written = written;
         self.charge_for_now(&root)
     }
 
     fn layout<'a>(&'a self, root: &'a Dir, updates: Updates) -> Layout<'a> {
-        Layout { root, updates, mounts: &self.mounts }
+        Layout { root, updates, mounts: &self.mounts, may_hard_link: self.may_hard_link }
     }
 
     /// Asks the kernel, since a removed file still takes memory while a reader has it open.
     fn measure(&mut self, root: &Dir) -> Result<u64, Error> {
         let usage = tmpfs::usage(root).map_err(Error::io("measure the volume"))?;
         self.counted = Some(GaugeShare::of(&METRICS.tmpfs_bytes, usage.bytes));
-        Ok(OVERHEAD + usage.bytes + usage.inodes * INODE)
+        self.in_use = OVERHEAD + usage.bytes + usage.inodes * INODE;
+        Ok(self.in_use)
     }
 
     /// Room for the next version stays reserved, so that an edit of the same size always fits.
     pub fn charge_for_now(&mut self, root: &Dir) -> Result<(), Error> {
         let in_use = self.measure(root)?;
-        // Where the budget has no room for that, the volume keeps what it had.
-        if self.charge.resize(in_use + self.written.as_deref().map_or(0, cost)).is_err() {
+        let written = self.written.as_deref();
+        let beside = written.map_or(0, if self.stake.is_some() { cost_of_index } else { cost });
+        // Where the budget has no room for more, the volume and the spare room each keep what they had.
+        if self.loan.is_some() || self.charge.resize(in_use + beside).is_err() {
             self.charge.force(in_use.max(self.charge.bytes()));
+        }
+        if let Some((stake, written)) = self.stake.as_mut().zip(written) {
+            let _ = stake.resize(cost(written));
         }
         Ok(())
     }

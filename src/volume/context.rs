@@ -77,6 +77,7 @@ impl Context {
         }
         let shares = options.shares(cgroup.as_ref().and_then(Cgroup::memory_limit));
         let budget = Budget::new(shares.node, shares.namespace);
+        tokio::spawn(budget.clone().trim_heap());
         let resolvers = Resolvers::new(&options.children, &options.limits, shares.templates, shares.fetches, cgroup);
         let cluster = Cluster::new(&api, options.cluster.clone(), &options.limits, &budget);
         let location = options.location.clone();
@@ -93,7 +94,7 @@ impl Context {
             labeller,
             conditions: Conditions::new(api.clone()),
             runtime: options.runtime_socket.as_deref().map(Runtime::new).map(Arc::new),
-            events: Events::new(api, &options.location.driver_name, &options.cluster.node_name),
+            events: Events::new(api, cluster.paces.clone(), &options.location.driver_name, &options.cluster.node_name),
             reloaders: Reloaders::default(),
             tables: Tables::default(),
             ids: Mutex::default(),

@@ -97,6 +97,10 @@ impl Error {
         }
     }
 
+    pub(super) fn is_lack_of_room(&self) -> bool {
+        matches!(self, Self::Budget(_) | Self::Resolve(ResolveError::Budget(_)))
+    }
+
     pub(super) fn reason(&self) -> Reason {
         if matches!(self, Self::Resolve(ResolveError::Invalid(_))) { Reason::Invalid } else { Reason::Stale }
     }

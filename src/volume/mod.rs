@@ -1,5 +1,6 @@
 //! The life of each volume: first publish, refresh, recovery and removal.
 
+mod basis;
 mod condition;
 mod content;
 mod context;

@@ -78,8 +78,8 @@ impl Owner {
 
     async fn publish(&mut self, request: Request, reply: &mut Reply<Outcome>) -> Result<Outcome, Error> {
         if let Some(volume) = &mut self.volume {
-            let path = self.target.path().to_owned();
-            if blocking(move || tmpfs::open(&path)).await.map_err(Error::io("look at the target"))?.is_some() {
+            // The kernel keeps the path to a mount in memory, so this needs no thread that may block.
+            if tmpfs::open(self.target.path()).map_err(Error::io("look at the target"))?.is_some() {
                 return volume.republish(request).await.map(|()| Outcome::Repeated);
             }
             tracing::warn!("something else unmounted the volume; making it again");

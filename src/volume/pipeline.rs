@@ -4,12 +4,12 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use http::HeaderMap;
 
-use super::{Error, context::Context};
+use super::{Error, basis::Basis, context::Context};
 use crate::{
     budget::{Charge, Tenant},
     cluster::{Sources, Tokens},
     model::{Pod, SourceVersion},
-    projection::{Files, Inputs, Members, RenderError, Rendered, Spec},
+    projection::{Files, Inputs, Members, RenderError, Rendered, Revisable, Spec},
     resolve::{Resolved, Resolver},
     task::Wakeup,
 };
@@ -21,6 +21,8 @@ pub(super) struct Pipeline {
     resolver: Resolver,
     /// Of what the last render was given. The sources may have moved on since.
     versions: Vec<SourceVersion>,
+    /// Set if the last render can be revised.
+    basis: Option<Box<Basis>>,
 }
 
 pub(super) enum Readiness {
@@ -60,11 +62,9 @@ impl Pipeline {
         tenant: &Arc<Tenant>,
         wakeup: &Wakeup,
     ) -> Result<Self, Error> {
-        Ok(Self {
-            sources: context.cluster.sources(spec, pod, tokens, tenant, wakeup)?,
-            resolver: Resolver::new(&context.resolvers, tenant, wakeup),
-            versions: Vec::new(),
-        })
+        let sources = context.cluster.sources(spec, pod, tokens, tenant, wakeup)?;
+        let resolver = Resolver::new(&context.resolvers, sources.identity(), tenant, wakeup);
+        Ok(Self { sources, resolver, versions: Vec::new(), basis: None })
     }
 
     pub async fn render(
@@ -76,16 +76,36 @@ impl Pipeline {
         Holdings { members, reserved }: Holdings,
     ) -> Result<Readiness, Error> {
         self.versions = self.sources.versions(pod);
+        if let Some(rendition) = self.revise(spec, pod, volume, tokens) {
+            self.versions.extend(self.resolver.versions());
+            return Ok(Readiness::Ready(rendition));
+        }
         let Some(inputs) = self.sources.inputs(pod.clone(), volume, tokens) else { return Ok(Readiness::Unread) };
         let resolved = self.resolver.render(spec, Inputs { members, ..inputs }, reserved).await;
         self.versions.extend(self.resolver.versions());
         let Resolved { rendered, charge } = resolved?;
-        let Rendered { files: Some(files), warnings, members, effort, .. } = rendered else {
+        let Rendered { files: Some(files), warnings, members, effort, overlap, .. } = rendered else {
             return Ok(Readiness::Unanswered);
         };
         let is_small = effort.is_quick() && files.footprint().bytes <= COMPARE_INLINE;
+        let files = Arc::new(files);
         let members = Arc::new(members);
-        Ok(Readiness::Ready(Rendition { files: Arc::new(files), warnings, members, is_small, charge }))
+        if let Some(overlap) = overlap.filter(|_| spec.is_revisable()) {
+            let last = Revisable { files: files.clone(), members: members.clone(), overlap: overlap.into(), effort };
+            self.basis = Some(Box::new(Basis::new(&last, warnings.clone(), pod, tokens)));
+        }
+        Ok(Readiness::Ready(Rendition { files, warnings, members, is_small, charge }))
+    }
+
+    /// After `None`, a whole render must take its inputs before anything else runs, since later edits count from now.
+    fn revise(&mut self, spec: &Spec, pod: &Arc<Pod>, volume: &str, tokens: &Tokens) -> Option<Rendition> {
+        let basis = self.basis.take();
+        let edits = spec.is_revisable().then(|| self.sources.take_edits(pod, volume))??;
+        let basis = basis.filter(|_| self.resolver.has_same_answers())?;
+        let revised = basis.revise(spec, &edits, tokens)?;
+        self.basis = Some(Box::new(Basis::new(&revised, basis.warnings.clone(), pod, tokens)));
+        let Revisable { files, members, .. } = revised;
+        Some(Rendition { files, warnings: basis.warnings, members, is_small: true, charge: self.resolver.no_charge() })
     }
 
     /// Runs the checks of `validate` that need no container.

@@ -122,6 +122,9 @@ impl Driver {
             .args(["serve", "--node-name=node1", "--log-level=debug", "--kubelet-root"])
             .arg(self.root())
             .args(&self.flags);
+        if !self.flags.iter().any(|flag| flag.starts_with("--reconnect-rate")) {
+            command.arg("--reconnect-rate=1000");
+        }
         command
             .env_clear()
             .env("KUBECONFIG", self.root().join("kubeconfig"))

@@ -23,7 +23,7 @@ fn loopback() -> TcpListener {
     TcpListener::bind("127.0.0.1:0").unwrap()
 }
 
-fn shell(dir: &Path, script: &str) -> String {
+pub fn shell(dir: &Path, script: &str) -> String {
     let output = Command::new("sh")
         .args(["-ec", script])
         .env("GIT_CONFIG_GLOBAL", "/dev/null")
@@ -36,12 +36,12 @@ fn shell(dir: &Path, script: &str) -> String {
 }
 
 /// Random, so that it does not shrink on the way.
-fn noise(bytes: usize) -> String {
+pub fn noise(bytes: usize) -> String {
     std::iter::repeat_with(fastrand::alphanumeric).take(bytes).collect()
 }
 
 /// A server whose `dags` has a little of everything, beside `bytes` elsewhere. Its history has an annotated tag `v1`.
-fn varied(bytes: usize) -> GitServer {
+pub fn varied(bytes: usize) -> GitServer {
     let server = server();
     server.git(&["tag", "-am", "annotated", "v1"]);
     let long = noise(5000);
@@ -59,7 +59,7 @@ fn varied(bytes: usize) -> GitServer {
 
 /// The volume's directory `app` has the names, kinds, execute bits and data of git's own checkout.
 #[track_caller]
-fn assert_is_checkout(pod: &Pod, volume: &str, server: &GitServer, subdirectory: &str) {
+pub fn assert_is_checkout(pod: &Pod, volume: &str, server: &GitServer, subdirectory: &str) {
     let dir = tempfile::tempdir().unwrap();
     shell(dir.path(), &format!("git clone -q {}/team/app.git it; rm -rf it/.git", server.root().display()));
     let describe = r#"find . ! -name .revision -printf '%p %y %l' \( -type f -perm -100 -printf ' x' -o -true \) \
@@ -400,6 +400,11 @@ async fn gitea_serves_a_private_repository_by_password_and_by_deploy_key() {
                 .publish(&pod, "v", repo(url, &format!("{login}: {{secret: git}}, subdirectory: '{subdirectory}'")))
                 .await
                 .unwrap();
+            assert_is_checkout(&pod, "v", &source, subdirectory);
+            shell(&source.root().join("team/app.git"), "echo more >>dags/long");
+            source.git(&["commit", "-qam", "one line"]);
+            source.git(&["push", "-q", &format!("{with_password}/team/app.git"), "main"]);
+            pod.sees("v/app/.revision", &(source.git(&["rev-parse", "HEAD"]) + "\n")).await;
             assert_is_checkout(&pod, "v", &source, subdirectory);
             driver.unpublish(&pod, "v").await.unwrap();
         }

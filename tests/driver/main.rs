@@ -3,6 +3,7 @@
 mod api;
 mod condition;
 mod conformance;
+mod costs;
 mod crash_loops;
 mod crashes;
 mod fetch_errors;

@@ -376,8 +376,15 @@ impl World {
     }
 
     async fn start_driver(&self) -> Volumes {
-        let flags = ["", "--node-name=node1", "--trusted-secrets=trusted", "--watch-timeout=90s", "--kubelet-root"]
-            .map(OsStr::new);
+        let flags = [
+            "",
+            "--node-name=node1",
+            "--trusted-secrets=trusted",
+            "--watch-timeout=90s",
+            "--reconnect-rate=10",
+            "--kubelet-root",
+        ]
+        .map(OsStr::new);
         let budget = self.has_tight_budget.then_some(OsStr::new(TIGHT_BUDGET));
         let options = Options::parse_from(flags.into_iter().chain([self.node.root().as_os_str()]).chain(budget));
         let api = self.node.api.clone();

@@ -27,6 +27,21 @@ fn any_files() -> impl Strategy<Value = Files> {
         })
 }
 
+/// Each keeps some of the last one's files.
+fn any_versions() -> impl Strategy<Value = Vec<(Files, bool)>> {
+    vec((any_files(), any::<bool>(), any::<u8>()), 1..6).prop_map(|drafts| {
+        let mut versions = Vec::<(Files, bool)>::new();
+        for (mut files, remembers, kept) in drafts {
+            let earlier = versions.last().into_iter().flat_map(|(files, _)| files.iter()).take(8);
+            for (_, (path, file)) in earlier.enumerate().filter(|(i, _)| kept >> i & 1 == 1) {
+                let _ = files.insert(path.clone(), file.clone());
+            }
+            versions.push((files, remembers));
+        }
+        versions
+    })
+}
+
 fn list(dir: &Path, prefix: &str, listing: &mut Listing) {
     for path in children(dir) {
         let name = format!("{prefix}{}", path.file_name().unwrap().display());
@@ -52,18 +67,19 @@ fn assert_holds(dir: &Path, files: &Files) {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 200, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig { cases: 400, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
     #[ignore = "needs root"]
-    fn the_volume_holds_the_last_tree_and_nothing_else(versions in vec((any_files(), any::<bool>()), 1..6), layout in 0..3_usize) {
+    fn the_volume_holds_the_last_tree_and_nothing_else(versions in any_versions(), layout in 0..4_usize) {
         let dir = tempfile::tempdir_in("/dev/shm").unwrap();
         let root = Dir::open(dir.path()).unwrap();
         let mounts = Mounts { points: ["nested/point".parse().unwrap()].into(), ..Mounts::default() };
         prepare_root(&root, None, &mounts.points).unwrap();
-        let layout = Layout { root: &root, updates: [Updates::Atomic, Updates::PerFile, Updates::InPlace][layout], mounts: &mounts };
-let empty = Files::default();
-let own_entries = if layout.updates == Updates::Atomic { 2 } else { 0 };
+        let updates = [Updates::Atomic, Updates::Atomic, Updates::PerFile, Updates::InPlace][layout];
+        let layout = Layout { root: &root, updates, mounts: &mounts, may_hard_link: layout > 0 };
+        let empty = Files::default();
+        let own_entries = if updates == Updates::Atomic { 2 } else { 0 };
         let mut before = (own_entries == 0).then_some(&empty);
         for (files, remembers) in &versions {
             prop_assert_eq!(layout.holds(files).unwrap(), before == Some(files));

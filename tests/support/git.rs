@@ -47,8 +47,7 @@ pub fn tls_from_pem(certificate: &str, key: &str) -> TlsAcceptor {
 }
 
 fn acceptor(certificate: CertificateDer<'static>, key: PrivateKeyDer<'static>, protocols: &[&str]) -> TlsAcceptor {
-    #[allow(deprecated, reason = "ring is the provider that the driver links")]
-    let builder = rustls::ServerConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
+    let builder = rustls::ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into());
     let config = builder.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
     let mut config = config.with_single_cert(vec![certificate], key).unwrap();
     config.alpn_protocols = protocols.iter().map(|name| name.as_bytes().to_vec()).collect();
@@ -73,6 +72,12 @@ pub struct Rules {
     /// Each request's path and `Authorization` header.
     pub requests: Vec<(String, Option<String>)>,
     pub fetches: usize,
+    /// Of the bodies of git's answers.
+    pub bytes_sent: usize,
+    /// When it was last asked what a revision stands for.
+    pub refs_asked_at: Option<Instant>,
+    /// The answer to a fetch that names a commit which the client has.
+    pub status_for_haves: Option<u16>,
     /// Set to say which commit there is, and then never send it.
     pub stalls: bool,
     pub stalled: usize,
@@ -178,6 +183,12 @@ async fn answer(request: Request<Incoming>, root: &Path, rules: &Mutex<Rules>) -
     if rules.max_wants.is_some_and(|max| String::from_utf8_lossy(&body).matches("want ").count() > max) {
         return Ok(response.status(413).body(Full::default()).unwrap());
     }
+    if let Some(status) = rules.status_for_haves.filter(|_| String::from_utf8_lossy(&body).contains("have ")) {
+        return Ok(response.status(status).body(Full::default()).unwrap());
+    }
+    if String::from_utf8_lossy(&body).contains("command=ls-refs") {
+        rules.refs_asked_at = Some(Instant::now());
+    }
     if rules.is_old && head.method == "POST" && !String::from_utf8_lossy(&body).contains(" multi_ack") {
         return Ok(response.status(400).body(Full::default()).unwrap());
     }
@@ -214,5 +225,6 @@ async fn answer(request: Request<Incoming>, root: &Path, rules: &Mutex<Rules>) -
     for (name, value) in str::from_utf8(&output[..end]).unwrap().lines().filter_map(|line| line.split_once(": ")) {
         response = if name == "Status" { response.status(&value[..3]) } else { response.header(name, value) };
     }
+    rules.bytes_sent += output.len() - end - 4;
     Ok(response.body(output.slice(end + 4..).into()).unwrap())
 }

@@ -48,6 +48,9 @@ spec:
             - --admin-port={{ .Values.adminPort }}
             - --publish-wait={{ .Values.publishWait }}
             - --watch-timeout={{ .Values.watchTimeout }}
+            {{- with .Values.reconnectRate }}
+            - --reconnect-rate={{ . }}
+            {{- end }}
             {{- with .Values.seLinuxContext }}
             - {{ printf "--selinux-context=%s" . | quote }}
             {{- end }}

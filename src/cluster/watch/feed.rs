@@ -20,6 +20,8 @@ use crate::{
 /// What a watch costs the driver, whatever it holds.
 pub(super) const OVERHEAD: u64 = 32 << 10;
 const MAX_ITEMS: usize = 50_000;
+/// A subscriber that is further behind than this many items takes them all again.
+const MAX_EDITS: usize = 16;
 
 pub struct Subscriber {
     pub wakeup: Wakeup,
@@ -50,12 +52,20 @@ pub(super) struct Feed<T> {
     items: BTreeMap<String, Arc<T>>,
     /// The weight of each item that there was no room for.
     withheld: BTreeMap<String, u64>,
-    /// Found when it is first asked for after a change, and then shared by all subscribers.
+    /// Looked for only when the newest item has gone, or an older one has come.
     newest_version: OnceCell<Option<u64>>,
     fault: Option<Fault>,
     charge: Charge,
     max_bytes: Size,
     pub subscribers: HashMap<u64, Subscriber>,
+    /// For each subscriber that takes edits: what the items that have changed were when it last did.
+    earlier: HashMap<u64, BTreeMap<String, Option<Arc<T>>>>,
+}
+
+/// The items that have changed, in order.
+pub struct Edited<T> {
+    pub before: Vec<Arc<T>>,
+    pub after: Vec<Arc<T>>,
 }
 
 /// The items of a complete list, each with its full weight, even if its data is withheld.
@@ -71,6 +81,13 @@ pub fn too_many(max_bytes: Size) -> String {
     )
 }
 
+impl<T> Feed<T> {
+    pub fn unsubscribe(&mut self, subscriber: u64) {
+        self.subscribers.remove(&subscriber);
+        self.earlier.remove(&subscriber);
+    }
+}
+
 impl<T: Watched> Feed<T> {
     pub fn new(mut charge: Charge, max_bytes: Size) -> Self {
         charge.force(OVERHEAD);
@@ -84,6 +101,7 @@ impl<T: Watched> Feed<T> {
             charge,
             max_bytes,
             subscribers: HashMap::new(),
+            earlier: HashMap::new(),
         }
     }
 
@@ -93,6 +111,20 @@ impl<T: Watched> Feed<T> {
 
     pub fn items(&self) -> Option<&BTreeMap<String, Arc<T>>> {
         self.position.map(|_| &self.items)
+    }
+
+    /// Since this subscriber's last call. `None` at its first, and after many edits.
+    pub fn take_edits(&mut self, subscriber: u64) -> Option<Edited<T>> {
+        let earlier = self.earlier.insert(subscriber, BTreeMap::new())?;
+        let after = earlier.keys().filter_map(|key| self.items.get(key)).cloned().collect();
+        Some(Edited { before: earlier.into_values().flatten().collect(), after })
+    }
+
+    fn note_edit(&mut self, key: &str, old: Option<&Arc<T>>) {
+        self.earlier.retain(|_, earlier| {
+            earlier.entry(key.into()).or_insert_with(|| old.cloned());
+            earlier.len() <= MAX_EDITS
+        });
     }
 
     pub fn held_bytes(&self) -> u64 {
@@ -187,15 +219,22 @@ impl<T: Watched> Feed<T> {
         for subscriber in self.concerned(Some(&key)).filter(|each| each.follows_status || !is_status_only) {
             subscriber.wakeup.wake();
         }
-        self.items.insert(key, item);
-        self.newest_version.take();
+        let version = item.metadata().resource_version.parse().ok();
+        if self.newest_version.take().is_some_and(|newest| newest <= version) {
+            self.newest_version = version.into();
+        }
+        let old = self.items.insert(key.clone(), item);
+        self.note_edit(&key, old.as_ref());
     }
 
     fn delete(&mut self, key: &str) {
         self.withheld.remove(key);
         if let Some(old) = self.items.remove(key) {
             self.charge.force(self.charge.bytes() - old.weight());
-            self.newest_version.take();
+            if self.newest_version.get() == Some(&old.metadata().resource_version.parse().ok()) {
+                self.newest_version.take();
+            }
+            self.note_edit(key, Some(&old));
             self.wake(Some(key));
         }
     }

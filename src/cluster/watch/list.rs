@@ -117,7 +117,7 @@ impl<T: Watched> Watch<T> {
                 held = held.saturating_sub(self.feed.lock().weight_of(&item.key()));
                 let stub =
                     if held + weight > max_bytes.0 { item.withhold(too_many(max_bytes), Lack::Limit) } else { None };
-                let item = stub.map_or_else(|| self.settings.share(item), Arc::new);
+                let item = stub.map_or_else(|| self.copies.share(item), Arc::new);
                 held += item.weight();
                 items.push((item, weight));
             }

@@ -1,5 +1,6 @@
 //! Lists and watches, each shared by all who ask the same thing as the same reader.
 
+mod copies;
 mod feed;
 mod history;
 mod list;
@@ -9,7 +10,6 @@ mod task;
 mod watched;
 
 pub(super) use feed::Subscriber;
-pub(super) use history::History;
 pub use once::{read_node, read_objects};
 pub(super) use subscription::Watches;
 pub use subscription::{Lookup, Subscription};

@@ -12,7 +12,8 @@ use parking_lot::Mutex;
 use tokio::{sync::Notify, task::AbortHandle};
 
 use super::{
-    feed::{Feed, Subscriber},
+    copies::Copies,
+    feed::{Edited, Feed, Subscriber},
     task::{Watch, WatchSettings},
     watched::Watched,
 };
@@ -25,7 +26,8 @@ use crate::{
 type Table<T> = Mutex<HashMap<(Reader, Query), Weak<SharedWatch<T>>>>;
 
 pub struct Watches<T> {
-    settings: Arc<WatchSettings<T>>,
+    settings: Arc<WatchSettings>,
+    copies: Arc<Copies<T>>,
     table: Arc<Table<T>>,
 }
 
@@ -55,8 +57,8 @@ impl<T> Lookup<T> {
 }
 
 impl<T: Watched> Watches<T> {
-    pub fn new(settings: WatchSettings<T>) -> Self {
-        Self { settings: Arc::new(settings), table: Arc::default() }
+    pub fn new(settings: WatchSettings) -> Self {
+        Self { settings: Arc::new(settings), copies: Arc::new(Copies::new()), table: Arc::default() }
     }
 
     /// Sends nothing yet: see [`Subscription::read`] and [`Subscription::follow`].
@@ -74,6 +76,7 @@ impl<T: Watched> Watches<T> {
             let feed = Mutex::new(Feed::new(tenant.charge(), self.settings.max_bytes));
             let watch = Watch {
                 settings: self.settings.clone(),
+                copies: self.copies.clone(),
                 reader,
                 query,
                 tenant: tenant.clone(),
@@ -128,7 +131,7 @@ impl<T: Watched> Subscription<T> {
         self.nudge();
     }
 
-    /// Ends the watch's pause between retries, if it is in one.
+    /// Ends the watch's pause between retries, or its wait for a turn, if it is in one.
     pub fn nudge(&self) {
         self.shared.watch.nudge.notify_one();
     }
@@ -136,6 +139,11 @@ impl<T: Watched> Subscription<T> {
     /// `None` until the first list has arrived.
     pub fn items(&self) -> Option<Vec<Arc<T>>> {
         self.shared.watch.feed.lock().items().map(|items| items.values().cloned().collect())
+    }
+
+    /// See [`Feed::take_edits`].
+    pub fn take_edits(&self) -> Option<Edited<T>> {
+        self.shared.watch.feed.lock().take_edits(self.id)
     }
 
     pub fn is_listed(&self) -> bool {
@@ -172,7 +180,7 @@ impl<T: Watched> Subscription<T> {
 
 impl<T> Drop for Subscription<T> {
     fn drop(&mut self) {
-        self.shared.watch.feed.lock().subscribers.remove(&self.id);
+        self.shared.watch.feed.lock().unsubscribe(self.id);
     }
 }
 

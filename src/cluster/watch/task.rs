@@ -1,27 +1,24 @@
 //! Keeps one [`Feed`] current: list, watch from the list's version, and recover from every break.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, Weak},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use futures_util::FutureExt;
 use parking_lot::Mutex;
 use tokio::{
     sync::Notify,
-    time::{Instant, sleep, timeout, timeout_at},
+    time::{Instant, sleep, sleep_until, timeout, timeout_at},
 };
 
 use super::{
-    History,
+    copies::Copies,
     feed::{Feed, Position},
+    history::History,
     list::Freshness,
     watched::{self, Change, Watched},
 };
 use crate::{
     budget::Tenant,
-    cluster::{Api, Credential, Fault, ReadError, Token, identity::Reader},
+    cluster::{Api, Credential, Fault, Paces, ReadError, Token, identity::Reader},
     metrics::{GaugeShare, METRICS},
     model::{Kind, Query, Size},
     retry::Backoff,
@@ -33,35 +30,21 @@ const LOOK_FOR_ROOM_EVERY: Duration = Duration::from_secs(2);
 /// Larger messages are parsed off the async thread.
 const PARSE_INLINE: usize = 128 << 10;
 
-/// What all watches of one type have in common.
-pub struct WatchSettings<T> {
+/// What all of the node's watches have in common.
+#[derive(Clone)]
+pub struct WatchSettings {
     pub api: Arc<Api>,
     pub history: Arc<History>,
+    pub paces: Arc<Paces>,
     /// The longest life of one watch request, and so the bound on a revoked grant.
     pub timeout: Duration,
     /// The most that one feed holds.
     pub max_bytes: Size,
-    /// By uid. Readers who have each fetched the same content share one copy.
-    pub copies: Mutex<HashMap<String, Weak<T>>>,
-}
-
-impl<T: Watched> WatchSettings<T> {
-    pub(super) fn share(&self, item: T) -> Arc<T> {
-        let mut copies = self.copies.lock();
-        if let Some(copy) = copies.get(&item.metadata().uid).and_then(Weak::upgrade).filter(|copy| **copy == item) {
-            return copy;
-        }
-        if copies.len() == copies.capacity() {
-            copies.retain(|_, copy| copy.strong_count() > 0);
-        }
-        let item = Arc::new(item);
-        copies.insert(item.metadata().uid.clone(), Arc::downgrade(&item));
-        item
-    }
 }
 
 pub(super) struct Watch<T> {
-    pub settings: Arc<WatchSettings<T>>,
+    pub settings: Arc<WatchSettings>,
+    pub copies: Arc<Copies<T>>,
     pub reader: Reader,
     pub query: Query,
     pub tenant: Arc<Tenant>,
@@ -91,13 +74,21 @@ impl<T: Watched> Watch<T> {
 
     pub async fn run(self: Arc<Self>) {
         let mut epochs = self.settings.history.epochs();
+        let mut was_restored = false;
         loop {
+            let follow = async {
+                if was_restored {
+                    Box::pin(self.wait_for_turn(Instant::now(), Fault::Expired)).await;
+                }
+                self.follow().await;
+            };
             // In a new epoch the feed wants a list, whatever the watch was doing.
             tokio::select! {
                 biased;
                 _ = epochs.changed() => {}
-                () = self.follow() => {}
+                () = follow => {}
             }
+            was_restored = true;
         }
     }
 
@@ -139,10 +130,34 @@ impl<T: Watched> Watch<T> {
             let pause = backoff.next(fault.retry().longest_pause.unwrap_or(Duration::MAX));
             let is_known_to_be_behind = matches!(fault, Fault::NoRoom(_) | Fault::Rejected(_));
             if is_known_to_be_behind || good_at.elapsed() >= PATIENCE {
-                self.feed.lock().set_fault(Some(fault));
+                self.feed.lock().set_fault(Some(fault.clone()));
             }
             sleep(retry_after).await;
-            let _ = timeout(pause, self.nudge.notified()).await;
+            let was_nudged = timeout(pause, self.nudge.notified()).await.is_ok();
+            // These befall all nodes at once. The others are one reader's own.
+            if !was_nudged && matches!(fault, Fault::Unavailable { .. } | Fault::Expired) {
+                Box::pin(self.wait_for_turn(good_at, fault)).await;
+            }
+        }
+    }
+
+    /// A new pod's nudge ends the wait. The node's own watches go ahead of the volumes'.
+    async fn wait_for_turn(&self, good_at: Instant, fault: Fault) {
+        let turn = async {
+            match self.query.kind {
+                Kind::Pod | Kind::Node => self.settings.paces.watches.next_turn().await,
+                _ => self.settings.paces.watches.turn(&self.tenant).await,
+            }
+        };
+        let say_so = async {
+            sleep_until(good_at + PATIENCE).await;
+            self.feed.lock().set_fault(Some(fault));
+            std::future::pending().await
+        };
+        tokio::select! {
+            () = turn => {}
+            () = self.nudge.notified() => {}
+            never = say_so => never,
         }
     }
 
@@ -242,7 +257,7 @@ impl<T: Watched> Watch<T> {
             };
             let (version, change) = self.parse(line, move |json| watched::decode_event::<T>(kind, json)).await?;
             let change = match change {
-                Change::Put(item) => Change::Put(self.settings.share(item)),
+                Change::Put(item) => Change::Put(self.copies.share(item)),
                 Change::Delete(key) => Change::Delete(key),
                 Change::Bookmark => Change::Bookmark,
             };

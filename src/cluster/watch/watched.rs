@@ -52,7 +52,7 @@ impl Watched for Pod {
     }
 
     fn differs_only_in_status(&self, other: &Self) -> bool {
-        self.metadata == other.metadata && self.spec == other.spec
+        Pod::differs_only_in_status(self, other)
     }
 }
 

@@ -125,7 +125,7 @@ fn stays_inside(link: &FilePath, target: &[u8]) -> bool {
 
 impl Git {
     /// An error is why the entry is skipped.
-    fn entry(&self, TreeEntry { path, data, is_executable, is_link }: &TreeEntry) -> Result<Entry, String> {
+    fn entry(&self, TreeEntry { path, data, is_executable, is_link, .. }: &TreeEntry) -> Result<Entry, String> {
         let path: FilePath = str::from_utf8(path).map_err(|_| "a file's name is not UTF-8")?.parse()?;
         if path.as_str().split('/').any(|name| name.eq_ignore_ascii_case(".git")) || path.first() == REVISION_FILE {
             return Err(format!("the name of {path} is reserved"));

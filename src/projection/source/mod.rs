@@ -113,8 +113,22 @@ pub(super) fn parse_list(field: &Field, limits: &Limits) -> Result<Vec<Listed>, 
 
 /// Selectors go last, so that what they match cannot crowd out a file that was asked for by name.
 pub(super) fn render_all(sources: &[Listed], inputs: &Inputs, output: &mut Output) -> Result<(), RenderError> {
-    let (open_ended, named): (Vec<_>, Vec<_>) =
-        sources.iter().enumerate().partition(|(_, listed)| listed.source.is_open_ended());
+    render_some(sources, |_| true, inputs, output)
+}
+
+/// As [`render_all`] would, but without the other sources' files.
+pub(super) fn render_selectors(sources: &[Listed], inputs: &Inputs, output: &mut Output) -> Result<(), RenderError> {
+    render_some(sources, |listed| listed.source.is_open_ended(), inputs, output)
+}
+
+fn render_some(
+    sources: &[Listed],
+    is_wanted: fn(&Listed) -> bool,
+    inputs: &Inputs,
+    output: &mut Output,
+) -> Result<(), RenderError> {
+    let wanted = sources.iter().enumerate().filter(|(_, listed)| is_wanted(listed));
+    let (open_ended, named): (Vec<_>, Vec<_>) = wanted.partition(|(_, listed)| listed.source.is_open_ended());
     if !open_ended.is_empty() {
         output.keep_ranks();
     }

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use aws_lc_rs::digest::{SHA256, digest};
 use base64::{Engine, engine::general_purpose::STANDARD};
 use minijinja::{
     Environment, Error, ErrorKind, State, Value, filters,
     value::{Kwargs, Rest, ValueKind},
 };
 use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
-use ring::digest::{SHA256, digest};
 
 use super::{reading, writing};
 use crate::yaml;

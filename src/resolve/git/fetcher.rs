@@ -7,22 +7,23 @@
 use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
+use parking_lot::Mutex;
 use tokio::{sync::Semaphore, time::timeout};
 
 use super::{
     error, no_room,
     restraint::{Rebuff, Restraints},
+    snapshot::Snapshot,
+    unpacker,
 };
 use crate::{
     budget::{Charge, Tenant},
     config::{Allowance, GitOptions, Limits},
     memory::{Cgroup, Share, Workers},
     model::{RepositoryUrl, Size},
-    projection::{Fetch, Tree},
+    projection::Fetch,
     resolve::{Cause, ResolveError},
-    sandbox::{
-        self, Bounds, Child, DownloadReply, DownloadRequest, Failure, GitFault, Task, UnpackReply, UnpackRequest,
-    },
+    sandbox::{self, Bounds, Child, DownloadReply, DownloadRequest, Failure, GitFault, Task, UnpackRequest},
     task::blocking,
 };
 
@@ -60,12 +61,13 @@ pub(super) enum Fetched {
     /// An error is a fault of that commit's, which a new fetch would not mend.
     Commit {
         target: String,
-        tree: Result<Tree, ResolveError>,
+        tree: Result<Snapshot, ResolveError>,
     },
 }
 
 struct Download {
     target: String,
+    is_filtered: bool,
     pack: Vec<Bytes>,
     charge: Charge,
 }
@@ -88,6 +90,16 @@ pub(super) enum Step<'a> {
     Found(&'a str),
 }
 
+impl Stop {
+    /// Whether a fetch that counts on no earlier commit may do better, as when files have moved into the subdirectory.
+    fn may_be_for_asking_less(&self) -> bool {
+        matches!(
+            self,
+            Self::Other(ResolveError::Unanswered { cause: Cause::Unexpected | Cause::NotFound | Cause::TooLarge, .. })
+        )
+    }
+}
+
 impl From<ResolveError> for Stop {
     fn from(error: ResolveError) -> Self {
         Self::Other(error)
@@ -95,7 +107,7 @@ impl From<ResolveError> for Stop {
 }
 
 enum Unpacked {
-    Whole(Tree),
+    Whole(Snapshot),
     /// The ids of blobs.
     Lacking(Bytes),
 }
@@ -122,27 +134,32 @@ impl Fetcher {
         self.options.allow.iter().filter(move |each| each.applies_to(namespace)).map(|Allowance(_, url)| url)
     }
 
-    /// `known` is what the revision last stood for.
+    /// `known` is what the revision last stood for. What `earlier` has is not downloaded again.
     pub(super) async fn fetch(
         &self,
         fetch: &Fetch,
         known: &str,
+        earlier: Option<&Arc<Snapshot>>,
         tenant: &Tenant,
         on_step: impl Fn(Step),
     ) -> Result<Fetched, ResolveError> {
-        let mut target = String::new();
-        let mut on_step = |step: Step| {
+        let target = Mutex::new(String::new());
+        let on_step = |step: Step| {
             if let Step::Found(found) = step {
-                target = found.into();
+                *target.lock() = found.into();
             }
             on_step(step);
         };
         let request = self.request(fetch, known, tenant);
-        let mut outcome = self.fetch_tree(fetch, &request, tenant, &mut on_step).await;
+        let mut outcome = self.fetch_tree(fetch, &request, earlier, tenant, &on_step).await;
+        if earlier.is_some() && !target.lock().is_empty() && outcome.as_ref().is_err_and(Stop::may_be_for_asking_less) {
+            outcome = self.fetch_tree(fetch, &request, None, tenant, &on_step).await;
+        }
         if let Err(Stop::NoBlobs(_)) = outcome {
             let whole = DownloadRequest { is_partial: false, ..request };
-            outcome = self.fetch_tree(fetch, &whole, tenant, &mut on_step).await;
+            outcome = self.fetch_tree(fetch, &whole, None, tenant, &on_step).await;
         }
+        let target = target.into_inner();
         let fetched = match outcome {
             Ok(None) => Fetched::Unchanged,
             Ok(Some(tree)) => Fetched::Commit { target, tree: Ok(tree) },
@@ -160,17 +177,19 @@ impl Fetcher {
         &self,
         fetch: &Fetch,
         request: &DownloadRequest,
+        earlier: Option<&Arc<Snapshot>>,
         tenant: &Tenant,
         on_step: impl FnMut(Step),
-    ) -> Result<Option<Tree>, Stop> {
-        let commit = self.download(fetch, request.clone(), tenant, on_step).await?;
+    ) -> Result<Option<Snapshot>, Stop> {
+        let held_commit = earlier.map(|earlier| earlier.tree.commit.clone());
+        let commit = self.download(fetch, DownloadRequest { held_commit, ..request.clone() }, tenant, on_step).await?;
         if commit.target == request.known {
             return Ok(None);
         }
         let mut downloads = vec![commit];
         // The second unpacking lacks nothing, or fails.
         loop {
-            let blobs = match self.unpack(fetch, &mut downloads, tenant).await? {
+            let blobs = match self.unpack(fetch, &mut downloads, earlier, tenant).await? {
                 Unpacked::Whole(tree) => return Ok(Some(tree)),
                 Unpacked::Lacking(blobs) => blobs,
             };
@@ -199,6 +218,7 @@ impl Fetcher {
             known_hosts: fetch.ssh.as_ref().map(|ssh| ssh.known_hosts.clone()).unwrap_or_default(),
             is_partial: !fetch.subdirectory.is_empty(),
             blobs: Bytes::new(),
+            held_commit: None,
         }
     }
 
@@ -238,7 +258,8 @@ impl Fetcher {
         let mut child =
             Child::start(self.cgroup.as_deref(), bounds, vec![sandbox::frame(&request)]).await.map_err(failed)?;
 
-        let mut download = Download { target: String::new(), pack: Vec::new(), charge: downloads.charge() };
+        let mut download =
+            Download { target: String::new(), is_filtered: false, pack: Vec::new(), charge: downloads.charge() };
         while let Some(frame) = child.receive().await.map_err(failed)? {
             let held = frame.len() + size_of::<Bytes>() * 4;
             let reply: DownloadReply = sandbox::decode(frame).map_err(failed)?;
@@ -248,6 +269,7 @@ impl Fetcher {
             if let Some(target) = reply.target {
                 on_step(Step::Found(&target));
                 download.target = target;
+                download.is_filtered = reply.is_filtered;
             }
             download.charge.resize(download.charge.bytes() + held as u64).map_err(no_room)?;
             download.pack.push(reply.data);
@@ -267,7 +289,13 @@ impl Fetcher {
     }
 
     /// The first download has the commit.
-    async fn unpack(&self, fetch: &Fetch, downloads: &mut [Download], tenant: &Tenant) -> Result<Unpacked, Stop> {
+    async fn unpack(
+        &self,
+        fetch: &Fetch,
+        downloads: &mut [Download],
+        earlier: Option<&Arc<Snapshot>>,
+        tenant: &Tenant,
+    ) -> Result<Unpacked, Stop> {
         let max_bytes = self.limits.max_git_bytes.0;
         let request = UnpackRequest {
             target: downloads.first().map(|download| download.target.clone()).unwrap_or_default(),
@@ -278,13 +306,14 @@ impl Fetcher {
                 .iter()
                 .map(|download| download.pack.iter().map(|part| part.len() as u64).sum())
                 .collect(),
+            ..UnpackRequest::default()
         };
         // Each part is freed once the child has it, unless it may be needed again.
-        let may_lack_blobs = !fetch.subdirectory.is_empty() && downloads.len() == 1;
+        let may_lack_blobs = matches!(downloads, [Download { is_filtered: true, .. }]);
         let parts = |download: &mut Download| {
             if may_lack_blobs { download.pack.clone() } else { std::mem::take(&mut download.pack) }
         };
-        let input = [sandbox::frame(&request)].into_iter().chain(downloads.iter_mut().flat_map(parts)).collect();
+        let packs = downloads.iter_mut().flat_map(parts).collect();
         let third = self.unpack_memory.bytes / 3;
         let for_child = self.unpack_memory.bytes - max_bytes.min(third);
         let bounds = self.bounds(Task::Unpack, for_child, (max_bytes + UNPACK_OVERHEAD).min(third));
@@ -292,12 +321,14 @@ impl Fetcher {
         let failed = |failure| self.failed(fetch, Task::Unpack, failure);
         let _tenants_turn = tenant.unpacks.acquire().await;
         let _nodes_turn = self.unpack_turns.acquire().await;
-        let reply = sandbox::run(self.cgroup.as_deref(), bounds, self.options.timeout, input).await.map_err(failed)?;
-        // Not in the namespace's queue, where it would wait while it holds one of the node's turns.
-        let reply: UnpackReply = blocking(move || sandbox::decode(reply)).await.map_err(failed)?;
+        let earlier = earlier.cloned();
+        let exchange = unpacker::run(self.cgroup.as_deref(), bounds, request, packs, earlier.clone());
+        let reply = timeout(self.options.timeout, exchange).await.unwrap_or(Err(Failure::Late)).map_err(failed)?;
         let fault = reply.fault();
         match reply.tree {
-            Some(tree) => Ok(Unpacked::Whole(tree)),
+            Some(tree) => {
+                Ok(Unpacked::Whole(blocking(move || Snapshot::new(tree, reply.structure, earlier.as_deref())).await))
+            }
             None if reply.lacking.is_empty() => Err(stop(fetch, fault, &reply.cause)),
             None if may_lack_blobs => Ok(Unpacked::Lacking(reply.lacking)),
             None => Err(stop(fetch, GitFault::Unexpected, "the server did not send every file; see its log")),

@@ -2,12 +2,14 @@
 
 mod fetcher;
 mod restraint;
+mod snapshot;
+mod unpacker;
 
 use std::{
     collections::HashMap,
     sync::{
         Arc,
-        atomic::{AtomicU64, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
     },
     time::Duration,
 };
@@ -16,6 +18,7 @@ pub(super) use fetcher::Fetcher;
 pub use fetcher::workers;
 use fetcher::{Fetched, Step};
 use parking_lot::Mutex;
+use snapshot::Snapshot;
 use tokio::{
     sync::Notify,
     time::{Instant, sleep, timeout},
@@ -25,7 +28,7 @@ use super::{Asker, Cause, Resolution, ResolveError};
 use crate::{
     budget::{Charge, Exceeded},
     model::{RepositoryUrl, SourceVersion},
-    projection::{Answer, AskId, Fetch, Tree, TreeEntry},
+    projection::{Answer, AskId, Fetch, Tree},
     retry::Backoff,
     sandbox::GitFault,
     task::Wakeup,
@@ -93,6 +96,8 @@ struct State {
 struct Known {
     target: String,
     fault: Option<ResolveError>,
+    /// Of the last commit that had no fault.
+    snapshot: Option<Arc<Snapshot>>,
 }
 
 /// It sees only what a poll begun after it confirmed, so the server has authorised it afresh. But if the
@@ -179,11 +184,13 @@ impl Repositories {
     async fn poll_once(&self, poll: &Poll, known: &mut Known, charge: &mut Charge) -> Result<(), ResolveError> {
         let asking = Notify::new();
         let news = Notify::new();
+        let has_news = AtomicBool::new(false);
         let on_step = |step: Step| match step {
             Step::Asking => asking.notify_one(),
             Step::Found(target) if target == known.target => {}
             Step::Found(_) => {
                 news.notify_one();
+                has_news.store(true, Relaxed);
                 poll.state.lock().is_silent = false;
                 poll.fall_behind();
             }
@@ -204,20 +211,24 @@ impl Repositories {
             tokio::join!(silence, overdue);
             std::future::pending().await
         };
+        let fetch = self.fetcher.fetch(&poll.fetch, &known.target, known.snapshot.as_ref(), charge.tenant(), on_step);
         let fetched = tokio::select! {
-            fetched = self.fetcher.fetch(&poll.fetch, &known.target, charge.tenant(), on_step) => fetched?,
+            fetched = fetch => fetched,
             never = clocks => never,
         };
-        match fetched {
+        // A server that cannot leave out what we have may only seem to be down. So it is next asked for everything.
+        known.snapshot.take_if(|_| fetched.is_err() && has_news.load(Relaxed));
+        match fetched? {
             Fetched::Unchanged => {}
-            Fetched::Commit { target, tree: Err(fault) } => *known = Known { target, fault: Some(fault) },
-            Fetched::Commit { target, tree: Ok(tree) } => {
-                let weigh = |entry: &TreeEntry| entry.path.len() + entry.data.len() + size_of::<TreeEntry>();
-                let weight: usize = tree.entries.iter().map(weigh).sum();
-                let charged = charge.resize(weight as u64);
+            Fetched::Commit { target, tree: Err(fault) } => {
+                known.target = target;
+                known.fault = Some(fault);
+            }
+            Fetched::Commit { target, tree: Ok(snapshot) } => {
+                let charged = charge.resize(snapshot.weight());
                 charged.map_err(|exceeded| error(&poll.fetch.url, GitFault::TooLarge, &exceeded.to_string()))?;
-                poll.state.lock().tree = Some(Arc::new(tree));
-                *known = Known { target, fault: None };
+                poll.state.lock().tree = Some(snapshot.tree.clone());
+                *known = Known { target, fault: None, snapshot: Some(Arc::new(snapshot)) };
             }
         }
         known.fault.clone().map_or(Ok(()), Err)

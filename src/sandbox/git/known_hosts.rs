@@ -1,7 +1,7 @@
 //! The keys that a `known_hosts` file gives for one server.
 
+use aws_lc_rs::hmac;
 use base64::{Engine, engine::general_purpose::STANDARD};
-use ring::hmac;
 use wildmatch::WildMatch;
 
 /// Each with its kind, such as `ssh-ed25519`, and as it goes over the wire.

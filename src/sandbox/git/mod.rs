@@ -7,6 +7,7 @@ mod own_roots;
 mod pack;
 mod protocol;
 mod ssh;
+mod tree;
 
 use std::io;
 
@@ -51,6 +52,9 @@ pub struct DownloadRequest {
     /// For that second download: the ids of the blobs, in binary. No revision is looked up.
     #[prost(bytes = "bytes", tag = "12")]
     pub blobs: Bytes,
+    /// A commit whose objects the server may leave out.
+    #[prost(string, optional, tag = "13")]
+    pub held_commit: Option<String>,
 }
 
 /// A download gives the target first, then the pack in parts, and a fault last if there is one.
@@ -71,6 +75,29 @@ pub struct DownloadReply {
     pub is_rebuff: bool,
     #[prost(uint64, optional, tag = "6")]
     pub retry_after_seconds: Option<u64>,
+    /// With the target: set if the pack has no blobs.
+    #[prost(bool, tag = "7")]
+    pub is_filtered: bool,
+}
+
+/// A commit or a tree, as git stores it.
+#[derive(Clone, PartialEq, Message)]
+#[prost(skip_debug)]
+pub struct GitObject {
+    #[prost(bytes = "bytes", tag = "1")]
+    pub id: Bytes,
+    #[prost(bytes = "bytes", tag = "2")]
+    pub data: Bytes,
+    #[prost(bool, tag = "3")]
+    pub is_commit: bool,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct HeldBlob {
+    #[prost(bytes = "bytes", tag = "1")]
+    pub id: Bytes,
+    #[prost(uint64, tag = "2")]
+    pub bytes: u64,
 }
 
 /// The packs follow it.
@@ -87,12 +114,18 @@ pub struct UnpackRequest {
     pub max_bytes: u64,
     #[prost(uint64, repeated, tag = "5")]
     pub pack_bytes: Vec<u64>,
+    /// These two are what the driver has of an earlier commit.
+    #[prost(message, repeated, tag = "6")]
+    pub structure: Vec<GitObject>,
+    #[prost(message, repeated, tag = "7")]
+    pub held_blobs: Vec<HeldBlob>,
 }
 
-/// A tree, or the blobs that are lacking for it, or else a fault.
+/// A tree, or the blobs that are lacking for it, or else a fault. One that asks for `bases` may come first.
 #[derive(Clone, PartialEq, Message)]
 #[prost(skip_debug)]
 pub struct UnpackReply {
+    /// An entry whose blob is held has no data.
     #[prost(message, optional, tag = "1")]
     pub tree: Option<Tree>,
     #[prost(enumeration = "GitFault", tag = "2")]
@@ -102,6 +135,12 @@ pub struct UnpackReply {
     /// As in [`DownloadRequest::blobs`].
     #[prost(bytes = "bytes", tag = "4")]
     pub lacking: Bytes,
+    /// With a tree: its commit, and the directories on the way to its files.
+    #[prost(message, repeated, tag = "5")]
+    pub structure: Vec<GitObject>,
+    /// The ids of held blobs, to which the pack has differences.
+    #[prost(bytes = "bytes", repeated, tag = "6")]
+    pub bases: Vec<Bytes>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, prost::Enumeration)]
@@ -171,8 +210,8 @@ fn try_download(request: &DownloadRequest, send: &dyn Fn(DownloadReply) -> Resul
     };
     if request.blobs.is_empty() {
         let target = remote.resolve()?;
-        send(DownloadReply { target: Some(target.clone()), ..DownloadReply::default() })?;
         let without_blobs = request.is_partial && remote.can_filter();
+        send(DownloadReply { target: Some(target.clone()), is_filtered: without_blobs, ..DownloadReply::default() })?;
         let fix = match (request.is_partial, without_blobs) {
             (true, false) => {
                 "the server sends more than the subdirectory, so turn on its uploadpack.allowFilter and protocol version 2"
@@ -181,7 +220,8 @@ fn try_download(request: &DownloadRequest, send: &dyn Fn(DownloadReply) -> Resul
             (false, _) => how_to_shrink(false),
         };
         if target != request.known {
-            remote.fetch_commit(&target, without_blobs, &mut take).map_err(|error| error.advise(fix))?;
+            let held = request.held_commit.as_deref();
+            remote.fetch_commit(&target, without_blobs, held, &mut take).map_err(|error| error.advise(fix))?;
         }
     } else {
         remote.fetch_blobs(&request.blobs, &mut take).map_err(|error| error.advise(how_to_shrink(true)))?;
@@ -190,11 +230,16 @@ fn try_download(request: &DownloadRequest, send: &dyn Fn(DownloadReply) -> Resul
     send_part(part)
 }
 
-pub(super) fn unpack(packs: Vec<Vec<u8>>, request: &UnpackRequest) -> UnpackReply {
-    match pack::read_tree(packs, request).map_err(|error| error.advise(how_to_shrink(!request.subdirectory.is_empty())))
-    {
-        Ok(pack::Unpacked::Whole(tree)) => UnpackReply { tree: Some(tree), ..UnpackReply::default() },
-        Ok(pack::Unpacked::Lacking(ids)) => UnpackReply {
+/// Gives the data of held blobs.
+type GetBlobs<'a> = &'a dyn Fn(&[HeldBlob]) -> anyhow::Result<Vec<Vec<u8>>>;
+
+pub(super) fn unpack(packs: Vec<Vec<u8>>, request: &UnpackRequest, get_blobs: GetBlobs) -> UnpackReply {
+    let fix = how_to_shrink(!request.subdirectory.is_empty());
+    match tree::read(packs, request, get_blobs).map_err(|error| error.advise(fix)) {
+        Ok(tree::Unpacked::Whole(tree, structure)) => {
+            UnpackReply { tree: Some(tree), structure, ..UnpackReply::default() }
+        }
+        Ok(tree::Unpacked::Lacking(ids)) => UnpackReply {
             lacking: ids.iter().flat_map(|id| id.as_bytes()).copied().collect(),
             ..UnpackReply::default()
         },

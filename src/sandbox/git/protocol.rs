@@ -21,8 +21,9 @@ struct Offer {
     is_version_2: bool,
     is_sha_256: bool,
     can_filter: bool,
-    /// These two are for version 0.
+    /// These three are for version 0.
     is_shallow: bool,
+    has_thin_packs: bool,
     granted: Vec<&'static str>,
 }
 
@@ -86,6 +87,7 @@ impl<'a> Remote<'a> {
             line.strip_prefix("fetch=").is_some_and(|features| features.split(' ').any(|each| each == "filter"));
         if !capabilities.is_empty() {
             offer.is_shallow = has("shallow");
+            offer.has_thin_packs = has("thin-pack");
             offer.granted = WISHES.into_iter().filter(|name| has(name)).collect();
             offer.granted.retain(|name| *name != "side-band" || !has("side-band-64k"));
         }
@@ -131,12 +133,18 @@ impl<'a> Remote<'a> {
     }
 
     /// Gives `take` a pack with that one commit, part by part.
-    pub fn fetch_commit(&mut self, id: &str, without_blobs: bool, take: Take) -> Result<(), Error> {
+    ///
+    /// It lacks the objects of the commit that is `held`, and may have deltas on them. Without such deltas, git sends all.
+    pub fn fetch_commit(&mut self, id: &str, without_blobs: bool, held: Option<&str>, take: Take) -> Result<(), Error> {
         if !self.offer.is_version_2 {
-            return self.fetch_in_version_0(id, take);
+            return self.fetch_in_version_0(id, held.filter(|_| self.offer.is_shallow), take);
         }
-        let filter = without_blobs.then(|| "filter blob:none".to_owned());
-        self.fetch([format!("want {id}"), "deepen 1".into()].into_iter().chain(filter), take)
+        let mut arguments = vec![format!("want {id}"), "deepen 1".into()];
+        arguments.extend(without_blobs.then(|| "filter blob:none".into()));
+        if let Some(held) = held {
+            arguments.extend([format!("shallow {held}"), format!("have {held}"), "thin-pack".into()]);
+        }
+        self.fetch(arguments.into_iter(), take)
     }
 
     /// The same for these objects alone, whose ids are in binary.
@@ -151,20 +159,28 @@ impl<'a> Remote<'a> {
         self.read_channels(take)
     }
 
-    fn fetch_in_version_0(&mut self, id: &str, take: Take) -> Result<(), Error> {
-        let want = format!("want {id} {}", self.offer.granted.join(" "));
+    fn fetch_in_version_0(&mut self, id: &str, held: Option<&str>, take: Take) -> Result<(), Error> {
+        let mut wishes = self.offer.granted.clone();
+        wishes.extend((self.offer.has_thin_packs && held.is_some()).then_some("thin-pack"));
+        let want = format!("want {id} {}", wishes.join(" "));
         let is_shallow = self.offer.is_shallow;
         self.send(|request| {
             encode::text_to_write(want.trim_end().as_bytes(), &mut *request)?;
+            if let Some(held) = held {
+                encode::text_to_write(format!("shallow {held}").as_bytes(), &mut *request)?;
+            }
             if is_shallow {
                 encode::text_to_write(b"deepen 1", &mut *request)?;
             }
             encode::flush_to_write(&mut *request)?;
+            if let Some(held) = held {
+                encode::text_to_write(format!("have {held}").as_bytes(), &mut *request)?;
+            }
             encode::text_to_write(b"done", request)
         })?;
         while is_shallow && self.link.line()?.is_some() {}
-        // It says that we have no commit in common.
-        self.link.line()?;
+        // It says whether we have a commit in common. Only its last line has no third word, such as "common".
+        while self.link.line()?.is_some_and(|line| line.trim_ascii_end().split(|&byte| byte == b' ').count() > 2) {}
         if self.offer.granted.iter().any(|name| name.starts_with("side-band")) {
             return self.read_channels(take);
         }

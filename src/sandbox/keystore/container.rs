@@ -5,6 +5,7 @@
 
 use std::collections::BTreeSet;
 
+use aws_lc_rs::{digest, hmac};
 use der::{
     Any, Decode, Encode,
     asn1::{BmpString, ObjectIdentifier, OctetString, SetOfVec},
@@ -18,7 +19,6 @@ use pkcs12::{
     pbe_params::EncryptedPrivateKeyInfo,
     pfx::Version,
 };
-use ring::{digest, hmac};
 use x509_cert::{attr::Attribute, spki::AlgorithmIdentifierOwned};
 
 const ITERATIONS: u16 = 10_000;

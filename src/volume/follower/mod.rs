@@ -208,27 +208,34 @@ impl Follower {
         if let Err(error) = self.remove_old_version().await {
             self.conclude(Err(error), began);
         }
+        if let Some(content) = self.held_content() {
+            content.lock().repay();
+        }
+    }
+
+    fn held_content(&self) -> Option<&SharedContent> {
+        match &self.phase {
+            Phase::Following { content, .. } | Phase::Held { content } | Phase::NewAccount { content } => Some(content),
+            Phase::Found | Phase::Orphaned { .. } => None,
+        }
     }
 
     async fn remove_old_version(&mut self) -> Result<(), Error> {
-        let (Phase::Following { content, .. } | Phase::Held { content } | Phase::NewAccount { content }) = &self.phase
-        else {
+        let Some(content) = self.held_content().filter(|content| content.lock().has_old_version()) else {
             return Ok(());
         };
-        if !content.lock().has_old_version() {
-            return Ok(());
-        }
         sleep(READERS_GRACE).await;
         let shared = self.shared.clone();
         let content = content.clone();
         let tenant = content.lock().tenant().clone();
-        tenant.blocking(move || content.lock().remove_other_versions(shared.open_root())).await
+        tenant.blocking(move || content.lock().remove_old_version(shared.open_root())).await
     }
 
     /// The reload that is owed is pursued whatever has become of the latest change.
     async fn catch_up(&mut self, pod: &Arc<Pod>) -> Result<Reached, Error> {
         let content = self.content(pod).await?;
         let spec = self.spec(pod).await?;
+        content.lock().suit(&spec);
         if spec.updates == Updates::Never {
             self.phase = Phase::Held { content };
             return Ok(Reached::Current);
@@ -271,7 +278,14 @@ impl Follower {
         let tenant = content.lock().tenant().clone();
         let reloader = self.reload.reloader(&self.shared, spec, &tenant);
         let work = Work { pod, spec, content, tenant: &tenant, reloader: reloader.as_deref() };
-        if spec.rollout.is_some() { Box::pin(self.roll(&work)).await } else { self.update(&work).await }
+        if spec.rollout.is_some() {
+            return Box::pin(self.roll(&work)).await;
+        }
+        let outcome = self.update(&work).await;
+        let loan = content.lock().ask_for_loan().filter(|_| outcome.as_ref().is_err_and(Error::is_lack_of_room));
+        let Some(loan) = OptionFuture::from(loan).await else { return outcome };
+        content.lock().take_loan(loan);
+        Box::pin(self.update(&work)).await
     }
 
     async fn spec(&mut self, pod: &Arc<Pod>) -> Result<Arc<Spec>, Error> {

@@ -1,21 +1,29 @@
 //! The node's memory and working capacity, shared out so that no namespace can take it all.
 
+mod spare;
+
 use std::{
     collections::HashMap,
     sync::{
         Arc, Weak,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
+    time::Duration,
 };
 
 use parking_lot::Mutex;
-use tokio::sync::{AcquireError, OwnedSemaphorePermit, Semaphore};
+use spare::Spare;
+pub use spare::{Loan, Stake};
+use tokio::{
+    sync::{AcquireError, OwnedSemaphorePermit, Semaphore},
+    time::sleep,
+};
 
 use crate::{
-    memory::Share,
+    memory::{Share, heap},
     metrics::{METRICS, signed},
     model::Size,
-    task::blocking,
+    task::{Wakeup, blocking},
 };
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -34,6 +42,10 @@ const TENANT_THREADS: usize = 4;
 /// However small the node's budget, a namespace may download this much.
 const SMALLEST_DOWNLOAD_SHARE: u64 = 16 << 20;
 
+/// Once this much has been freed, the heap is trimmed after that time.
+const TRIM_BYTES: u64 = 1 << 20;
+const TRIM_AFTER: Duration = Duration::from_secs(5);
+
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Purpose {
     Volumes,
@@ -48,6 +60,9 @@ pub struct Budget {
     tenants: Mutex<HashMap<(String, Purpose), Weak<Tenant>>>,
     /// Turns for the tenants' blocking work.
     turns: Arc<Semaphore>,
+    /// How much has been given back since the heap was last trimmed.
+    freed: AtomicU64,
+    has_freed_much: Wakeup,
 }
 
 /// One namespace, with its share of the node.
@@ -56,8 +71,11 @@ pub struct Tenant {
     namespace: String,
     limit: Share,
     used: AtomicU64,
+    spare: Mutex<Weak<Spare>>,
     /// Requests to the API server that are under way, open watches aside.
     pub requests: Semaphore,
+    /// Its one place among those who wait to send again after the API server was away.
+    pub paced: Semaphore,
     threads: Arc<Semaphore>,
     /// Threads that look for a container's process and connect to it. These may wait on a pod, so they are apart.
     reloads: Arc<Semaphore>,
@@ -89,7 +107,21 @@ impl Budget {
             used: Mutex::new(0),
             tenants: Mutex::default(),
             turns: Arc::new(Semaphore::new(NODE_THREADS)),
+            freed: AtomicU64::new(0),
+            has_freed_much: Wakeup::default(),
         })
+    }
+
+    /// Hands the memory that volumes have freed back to the kernel. It does nothing while they are at rest.
+    pub async fn trim_heap(self: Arc<Self>) {
+        loop {
+            sleep(TRIM_AFTER).await;
+            self.freed.store(0, Relaxed);
+            blocking(heap::trim).await;
+            while self.freed.load(Relaxed) < TRIM_BYTES {
+                self.has_freed_much.woken().await;
+            }
+        }
     }
 
     pub fn used(&self) -> u64 {
@@ -110,7 +142,9 @@ impl Budget {
                 namespace: namespace.to_owned(),
                 limit,
                 used: AtomicU64::new(0),
+                spare: Mutex::default(),
                 requests: Semaphore::new(Tenant::REQUESTS as usize),
+                paced: Semaphore::new(1),
                 threads: Arc::new(Semaphore::new(TENANT_THREADS)),
                 reloads: Arc::new(Semaphore::new(2)),
                 commands: Semaphore::new(4),
@@ -227,6 +261,11 @@ impl Charge {
     }
 
     fn book(&mut self, node_used: &mut u64, bytes: u64) {
+        let budget = &self.tenant.budget;
+        let freed = self.bytes.saturating_sub(bytes);
+        if freed > 0 && budget.freed.fetch_add(freed, Relaxed) + freed >= TRIM_BYTES {
+            budget.has_freed_much.wake();
+        }
         *node_used = *node_used - self.bytes + bytes;
         self.tenant.used.store(self.tenant.used.load(Relaxed) - self.bytes + bytes, Relaxed);
         self.bytes = bytes;

@@ -1,0 +1,204 @@
+//! Fifty drivers across a restart of the API server: how hard they come back, and how soon they are current.
+//!
+//! Each is the real program, with a node's certificate and a kubelet directory of its own. Their pods are objects that
+//! no kubelet runs, so this publishes their volumes.
+
+use std::{
+    collections::BTreeMap,
+    fs,
+    path::PathBuf,
+    process::{Child, Command, Stdio},
+    thread::sleep,
+    time::{Duration, Instant},
+};
+
+use csi_projector::csi::proto::node_client::NodeClient;
+use jiff::Timestamp;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::{
+    node::{Bench, NAMESPACE, PausedControllers, connect, driver_requests, process, send},
+    publish_request,
+    report::{Report, Target},
+    support::{DRIVER, cluster, config_map, eventually, kubectl, pod, volume, when},
+    updates::stamp,
+};
+
+const NODES: usize = 50;
+const PODS_ON_A_NODE: usize = 30;
+/// From these nodes to 5,000.
+const SCALE: f64 = 5000.0 / NODES as f64;
+/// Long enough for every delay between retries to have grown to its longest.
+const OUTAGE: Duration = Duration::from_secs(10);
+
+struct Node {
+    root: TempDir,
+    driver: Option<Child>,
+    number: usize,
+}
+
+impl Node {
+    fn new(number: usize, drivers_token: &str) -> Self {
+        let root = tempfile::tempdir_in("/run").unwrap();
+        let script = r#"mkdir pods plugins_registry
+            openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj "/O=system:nodes/CN=system:node:$0" \
+              -CA "$CLUSTER_DIR/ca.crt" -CAkey "$CLUSTER_DIR/ca.key" -addext basicConstraints=CA:FALSE \
+              -addext extendedKeyUsage=clientAuth -keyout - >node.pem 2>/dev/null
+            sed "s|user: {token.*|user: {client-certificate: $PWD/node.pem, client-key: $PWD/node.pem}}]|" "$KUBECONFIG" >node.conf
+            sed "s|user: {token.*|user: {token: $1}}]|" "$KUBECONFIG" >driver.conf"#;
+        let made = Command::new("sh")
+            .args(["-ec", script, &format!("fleet-{number}"), drivers_token])
+            .current_dir(&root)
+            .status();
+        assert!(made.unwrap().success());
+        Self { root, driver: None, number }
+    }
+
+    fn socket(&self) -> PathBuf {
+        self.root.path().join(format!("plugins/{DRIVER}/csi.sock"))
+    }
+
+    fn restart(&mut self, flags: &[&str]) {
+        self.stop();
+        let root = self.root.path();
+        let mut command = Command::new(process().join("exe"));
+        command.args(["serve", "--pod-condition", "--node-name", &format!("fleet-{}", self.number)]).args(flags);
+        command.arg("--kubelet-root").arg(root).arg("--node-kubeconfig").arg(root.join("node.conf"));
+        self.driver = Some(command.env("KUBECONFIG", root.join("driver.conf")).stderr(Stdio::null()).spawn().unwrap());
+        eventually("a driver", || std::os::unix::net::UnixStream::connect(self.socket()));
+    }
+
+    fn stop(&mut self) {
+        if let Some(mut driver) = self.driver.take() {
+            driver.kill().unwrap();
+            driver.wait().unwrap();
+        }
+    }
+
+    fn target(&self, pod: &Value) -> PathBuf {
+        let uid = pod["metadata"]["uid"].as_str().unwrap();
+        self.root.path().join(format!("pods/{uid}/volumes/kubernetes.io~csi/v/mount"))
+    }
+
+    /// Makes a pod whose one volume has two ConfigMaps, and publishes that. Gives its target.
+    async fn add_pod(&self, client: kube::Client, number: usize) -> PathBuf {
+        let name = format!("fleet-{}-{number}", self.number);
+        let attributes = json!({"from": "twin"});
+        let mut pod = pod(&name, &[volume("v", attributes.clone())]);
+        let sources = ["a", "b"].map(|key| json!({"configMap": {"name": format!("fleet-{number}{key}")}}));
+        pod["spec"]["volumes"].as_array_mut().unwrap().push(json!({"name": "twin", "projected": {"sources": sources}}));
+        pod["spec"]["nodeName"] = json!(format!("fleet-{}", self.number));
+        pod["metadata"]["labels"] = json!({"fleet": "true"});
+        let post = async |path: &str, body: Value| -> Value {
+            serde_json::from_str(
+                &send(client.clone(), "POST", format!("{NAMESPACE}/{path}"), body.to_string().into()).await,
+            )
+            .unwrap()
+        };
+        let pod = post("pods", pod).await;
+        let bound = json!({"kind": "Pod", "apiVersion": "v1", "name": name, "uid": pod["metadata"]["uid"]});
+        let answer = post("serviceaccounts/default/token", json!({"spec": {"boundObjectRef": bound}})).await;
+        let target = self.target(&pod);
+        fs::create_dir_all(target.parent().unwrap()).unwrap();
+        let request = publish_request::request(name, &target, attributes, answer["status"]["token"].as_str().unwrap());
+        NodeClient::new(connect(self.socket())).node_publish_volume(request).await.unwrap();
+        target
+    }
+}
+
+impl Drop for Node {
+    fn drop(&mut self) {
+        self.stop();
+        let mounts = fs::read_to_string("/proc/self/mounts").unwrap();
+        let points = mounts.lines().filter_map(|line| line.split(' ').nth(1));
+        for point in points.filter(|point| std::path::Path::new(point).starts_with(self.root.path())) {
+            let _ = nix::mount::umount(point);
+        }
+    }
+}
+
+fn objects(stamp: &str) -> Vec<Value> {
+    let object =
+        |number, key: &str| config_map(&format!("fleet-{number}{key}"), json!({key: format!("{stamp:x<1024}")}));
+    (0..PODS_ON_A_NODE).flat_map(|number| [object(number, "a"), object(number, "b")]).collect()
+}
+
+fn wait_until_all_say_current() {
+    let format = r#"jsonpath={.items[*].status.conditions[?(@.type=="projector.csi/Current")].status}"#;
+    eventually("every pod to be current", || {
+        sleep(Duration::from_secs(2));
+        let current = kubectl(&["get", "pods", "--selector=fleet", "-o", format]).matches("True").count();
+        when(current, |current| *current == NODES * PODS_ON_A_NODE)
+    });
+}
+
+/// The most of the requests that came within one second.
+fn peak(requests: &[&Value]) -> f64 {
+    let mut by_id = BTreeMap::<_, Timestamp>::new();
+    for request in requests {
+        by_id.insert(
+            request["auditID"].as_str(),
+            request["requestReceivedTimestamp"].as_str().unwrap().parse().unwrap(),
+        );
+    }
+    let mut times: Vec<_> = by_id.into_values().collect();
+    times.sort();
+    let within =
+        |(i, start): (usize, &Timestamp)| times[i..].partition_point(|time| time.duration_since(*start).as_secs() < 1);
+    times.iter().enumerate().map(within).max().unwrap_or(0) as f64
+}
+
+/// Every object is edited as soon as the server is ready.
+fn across_a_restart(node: &Bench, report: &mut Report, targets: &[PathBuf], round: usize, is_paced: bool) {
+    wait_until_all_say_current();
+    cluster(&["stop", "apiserver"]);
+    let since = Timestamp::now();
+    sleep(OUTAGE);
+    cluster(&["start", "apiserver"]);
+    let ready_at = Instant::now();
+    let stamp = stamp(round);
+    node.at_once(objects(&stamp).iter().map(|object| node.write(object)));
+    let mut files: Vec<_> = targets.iter().flat_map(|target| [target.join("a"), target.join("b")]).collect();
+    eventually("every volume", || {
+        files.retain(|file| !fs::read_to_string(file).is_ok_and(|text| text.starts_with(&stamp)));
+        when(files.len(), |behind| *behind == 0)
+    });
+    let until_current = ready_at.elapsed().as_secs_f64();
+    wait_until_all_say_current();
+
+    let requests = driver_requests(since);
+    let peak_of = |verbs: &[&str]| {
+        peak(&requests.iter().filter(|request| verbs.iter().any(|verb| request["verb"] == *verb)).collect::<Vec<_>>())
+    };
+    let label = if is_paced { "50 nodes reconnect" } else { "the same with reconnectRate 1000" };
+    let watches = peak_of(&["watch"]);
+    let mut measure =
+        |what: &str, value, unit, target| report.measure(&format!("{label}: {what}"), value, unit, target);
+    measure("watches in the busiest second", watches, "", Target::None);
+    measure(
+        "that for 5,000 nodes",
+        watches * SCALE,
+        "",
+        if is_paced { Target::AtMost(10_000.0) } else { Target::None },
+    );
+    measure("lists in the busiest second", peak_of(&["list"]), "", Target::None);
+    measure("writes in the busiest second", peak_of(&["patch", "create"]), "", Target::None);
+    measure("until all 1,500 volumes are current", until_current, "s", Target::None);
+}
+
+pub fn reconnect(node: &Bench, report: &mut Report) {
+    let _paused = PausedControllers::new();
+    node.create(&objects(""));
+    let token = kubectl(&["-n", "csi-projector", "create", "token", "csi-projector"]);
+    let mut nodes: Vec<_> = (0..NODES).map(|number| Node::new(number, token.trim())).collect();
+    nodes.iter_mut().for_each(|each| each.restart(&[]));
+    let pods = (0..PODS_ON_A_NODE).flat_map(|number| nodes.iter().map(move |each| (each, number)));
+    let targets = node.at_once(pods.map(|(each, number)| each.add_pod(node.client.clone(), number)));
+    across_a_restart(node, report, &targets, 1, true);
+    nodes.iter_mut().for_each(|each| each.restart(&["--reconnect-rate=1000"]));
+    sleep(OUTAGE);
+    across_a_restart(node, report, &targets, 2, false);
+    drop(nodes);
+    node.delete_pods();
+}

@@ -1,0 +1,147 @@
+//! Room for one next version, which some volumes of a namespace keep between them and use in turn.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use parking_lot::Mutex;
+use tokio::sync::OwnedMutexGuard;
+
+use super::{Charge, Exceeded, Tenant};
+
+pub(super) struct Spare {
+    state: Mutex<State>,
+    turn: Arc<tokio::sync::Mutex<()>>,
+}
+
+struct State {
+    charge: Charge,
+    /// How many stakes there are of each size.
+    stakes: BTreeMap<u64, usize>,
+    is_lent: bool,
+}
+
+/// One volume's need of the spare room, which is as large as the largest.
+pub struct Stake {
+    spare: Arc<Spare>,
+    bytes: u64,
+}
+
+/// The turn to use the spare room.
+pub struct Loan {
+    spare: Arc<Spare>,
+    _turn: OwnedMutexGuard<()>,
+}
+
+impl Tenant {
+    /// A stake of nothing, to be resized.
+    pub fn stake(self: &Arc<Self>) -> Stake {
+        let mut known = self.spare.lock();
+        let spare = known.upgrade().unwrap_or_else(|| {
+            let state = State { charge: self.charge(), stakes: BTreeMap::new(), is_lent: false };
+            Arc::new(Spare { state: Mutex::new(state), turn: Arc::default() })
+        });
+        *known = Arc::downgrade(&spare);
+        *spare.state.lock().stakes.entry(0).or_default() += 1;
+        Stake { spare, bytes: 0 }
+    }
+}
+
+impl State {
+    fn forget(&mut self, bytes: u64) {
+        self.stakes.entry(bytes).and_modify(|count| *count -= 1);
+        self.stakes.retain(|_, count| *count > 0);
+    }
+
+    /// Without room to grow it keeps what it has.
+    fn fit(&mut self) -> Result<(), Exceeded> {
+        let largest = self.stakes.last_key_value().map_or(0, |(bytes, _)| *bytes);
+        if self.is_lent { Ok(()) } else { self.charge.resize(largest) }
+    }
+}
+
+impl Stake {
+    /// The stake has its new size even if the room for that is lacking.
+    pub fn resize(&mut self, bytes: u64) -> Result<(), Exceeded> {
+        let mut state = self.spare.state.lock();
+        state.forget(std::mem::replace(&mut self.bytes, bytes));
+        *state.stakes.entry(bytes).or_default() += 1;
+        // Another volume's lack is no reason to refuse this one.
+        state.fit().or_else(|_| {
+            let enough = bytes.max(state.charge.bytes());
+            state.charge.resize(enough)
+        })
+    }
+
+    /// Waits for the turn. Safe to cancel.
+    pub fn borrow(&self) -> impl Future<Output = Loan> + use<> {
+        let spare = self.spare.clone();
+        async move { Loan { _turn: spare.turn.clone().lock_owned().await, spare } }
+    }
+}
+
+impl Drop for Stake {
+    fn drop(&mut self) {
+        let mut state = self.spare.state.lock();
+        state.forget(self.bytes);
+        let _ = state.fit();
+    }
+}
+
+impl Loan {
+    /// Moves the spare room into `charge`, so that nobody else can take it on the way.
+    pub fn pay_out(&self, charge: &mut Charge) {
+        let mut state = self.spare.state.lock();
+        state.is_lent = true;
+        charge.force(charge.bytes() + state.charge.bytes());
+        state.charge.force(0);
+    }
+
+    /// Moves back what `charge` has beyond `kept`.
+    pub fn repay(self, charge: &mut Charge, kept: u64) {
+        let kept = kept.min(charge.bytes());
+        self.spare.state.lock().charge.force(charge.bytes() - kept);
+        charge.force(kept);
+    }
+}
+
+impl Drop for Loan {
+    fn drop(&mut self) {
+        let mut state = self.spare.state.lock();
+        state.is_lent = false;
+        let _ = state.fit();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use crate::{budget::Budget, memory::Share, model::Size};
+
+    #[test]
+    fn the_spare_room_is_the_largest_stake_and_one_volume_has_it_at_a_time() {
+        let share = Share::new(Size(100), "--flag");
+        let budget = Budget::new(share, share);
+        let tenant = budget.tenant("a");
+        let [mut small, mut large] = [tenant.stake(), tenant.stake()];
+        small.resize(10).unwrap();
+        large.resize(30).unwrap();
+        let mut volume = tenant.charge();
+        volume.resize(70).unwrap();
+        assert!(large.resize(31).is_err() && small.resize(20).is_ok());
+
+        let loan = small.borrow().now_or_never().unwrap();
+        loan.pay_out(&mut volume);
+        assert_eq!((volume.bytes(), budget.used()), (100, 100));
+        assert!(large.borrow().now_or_never().is_none());
+        loan.repay(&mut volume, 60);
+        assert_eq!((volume.bytes(), budget.used()), (60, 91));
+
+        // A borrower that is removed half-way.
+        let loan = large.borrow().now_or_never().unwrap();
+        loan.pay_out(&mut volume);
+        drop((volume, large, loan));
+        assert_eq!(budget.used(), 20);
+        drop(small);
+        assert_eq!(budget.used(), 0);
+    }
+}

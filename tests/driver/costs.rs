@@ -1,0 +1,239 @@
+//! A change costs what it changes: what is left alone, linked, shared or not downloaded, and that the files are right all the same.
+
+use std::{fs, os::unix::fs::MetadataExt, time::Duration};
+
+use serde_json::{Value, json};
+use tonic::Code;
+
+use crate::{
+    fixture::*,
+    git::{allowing, repo, server},
+    git_servers::{assert_is_checkout, noise, shell, varied},
+    node::Pod,
+};
+
+const BOARDS: &str = "- configMap: {selector: {matchLabels: {board: x}}}";
+
+fn board(driver: &Driver, name: &str, data: Value) {
+    driver.api.state().put("configmaps", "shop", name, json!({"metadata": {"labels": {"board": "x"}}, "data": data}));
+}
+
+fn inode(pod: &Pod, volume: &str, path: &str) -> u64 {
+    pod.target(volume).join(path).metadata().unwrap().ino()
+}
+
+#[tokio::test]
+#[ignore = "needs root"]
+async fn unchanged_files_are_linked_only_without_a_twin_and_a_sub_path() {
+    let driver = Driver::new().await;
+    board(&driver, "app", json!({"still": "same", "edited": "one"}));
+    let pod = driver.pod("shop", "web");
+    driver.change(&pod, |pod| {
+        pod["spec"]["volumes"] = json!([{"name": "twin", "configMap": {"name": "app"}}]);
+        pod["spec"]["containers"][0]["volumeMounts"] =
+            json!([{"name": "part", "subPath": "still"}, {"name": "unknown", "subPathExpr": "$(X)"}]);
+    });
+    let volumes = [
+        ("linked", json!({"sources": BOARDS})),
+        ("part", json!({"sources": BOARDS})),
+        ("unknown", json!({"sources": BOARDS})),
+        ("from", json!({"from": "twin", "sources": BOARDS})),
+        ("named", app()),
+    ];
+    for (volume, attributes) in &volumes {
+        driver.publish(&pod, volume, attributes.clone()).await.unwrap();
+    }
+    let before = volumes.each_ref().map(|(volume, _)| inode(&pod, volume, "still"));
+    let mut opened = fs::File::open(pod.target("linked").join("edited")).unwrap();
+    board(&driver, "app", json!({"still": "same", "edited": "two"}));
+    for ((volume, _), before) in volumes.iter().zip(before) {
+        pod.has(volume, json!({"still": "same", "edited": "two"})).await;
+        assert_eq!(inode(&pod, volume, "still") == before, *volume == "linked", "{volume}");
+    }
+    assert_eq!(std::io::read_to_string(&mut opened).unwrap(), "one");
+    let links = || pod.target("linked").join("still").metadata().unwrap().nlink();
+    eventually("the old version to go", || when(links(), |links| *links == 1)).await;
+}
+
+#[tokio::test]
+#[ignore = "needs root"]
+async fn a_selector_follows_single_edits_bursts_and_other_sources_through_a_fault_at_every_step() {
+    for (updates, action) in [("atomic", "kill"), ("atomic", "fail"), ("perFile", "kill"), ("perFile", "fail")] {
+        let mut driver = Driver::new().await;
+        let pod = driver.pod("shop", "web");
+        let labels = "- downwardAPI: {items: [{path: label, fieldRef: {fieldPath: \"metadata.labels['a']\"}}]}";
+        let mut files = json!({"label": "", "still": "same"});
+        board(&driver, "still", json!({"still": "same"}));
+        let attributes = json!({"sources": format!("{BOARDS}\n{labels}"), "updates": updates});
+        driver.publish(&pod, "v", attributes).await.unwrap();
+        for (round, count) in [1, 40, 2].into_iter().enumerate() {
+            driver.api.state().lagging = true;
+            for name in (0..count).map(|i| format!("b{i}")) {
+                board(&driver, &name, json!({&name: round.to_string()}));
+                files[&name] = json!(round.to_string());
+            }
+            driver.api.state().lagging = false;
+            pod.has("v", files.clone()).await;
+        }
+        driver.label(&pod, json!({"a": "b"}));
+        files["label"] = json!("b");
+        for name in (1..40).map(|i| format!("b{i}")) {
+            driver.api.state().delete("configmaps", "shop", &name);
+            files.as_object_mut().unwrap().remove(&name);
+        }
+        pod.has("v", files.clone()).await;
+
+        let mut faults = Faults::new(action, 2);
+        driver.reaches(&pod, "v", "current").await;
+        while let Some(round) = faults.arm(&driver) {
+            board(&driver, "b0", json!({"b0": round}));
+            files["b0"] = json!(round);
+            if faults.wait(&driver, || pod.files("v") == files).await && action == "kill" {
+                driver.restart().await;
+                driver.recovers().await;
+            }
+            driver.disarm();
+            pod.has("v", files.clone()).await;
+        }
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs root"]
+async fn equal_templates_run_once_for_each_service_account() {
+    let driver = Driver::new().await;
+    let template =
+        json!([{"template": {"path": "out", "inputs": {"c": {"configMap": {"name": "app"}}}, "text": "{{ c.key }}"}}]);
+    let pods =
+        [("shop", "a", "one"), ("shop", "b", "one"), ("shop", "c", "one"), ("shop", "d", "two"), ("bank", "e", "one")]
+            .map(|(namespace, name, account)| driver.pod_as(namespace, name, account));
+    let edit = |value| ["shop", "bank"].map(|namespace| driver.config_map(namespace, "app", json!({"key": value})));
+    edit("1");
+    for pod in &pods {
+        driver.publish(pod, "v", json!({"sources": template.to_string()})).await.unwrap();
+    }
+    edit("2");
+    for pod in &pods {
+        pod.sees("v/out", "2").await;
+    }
+    assert_eq!(driver.log().matches("ran a child").count(), 6);
+}
+
+#[tokio::test]
+#[ignore = "needs root"]
+async fn a_commit_downloads_only_what_it_changes_in_both_versions_and_whatever_became_of_the_history() {
+    let rounds =
+        [("", false, false), ("", true, false), ("dags", false, true), ("dags", false, false), ("dags", true, false)];
+    let follow = async |(subdirectory, is_old, filters): (&str, bool, bool)| {
+        let server = varied(100_000);
+        let work = server.root().join("team/app.git");
+        let commit = |script: &str| {
+            shell(&work, &format!("{script}; git add -A"));
+            server.git(&["commit", "-qm", "change", "--allow-empty"]);
+        };
+        fs::write(work.join("dags/big"), noise(100_000)).unwrap();
+        commit("mkdir outside; echo moved >outside/file; for i in $(seq 300); do echo $i >dags/$i; done");
+        server.git(&["config", "uploadpack.allowFilter", &filters.to_string()]);
+        server.rules.lock().is_old = is_old;
+        let driver = allowing(&[&server.origin], &[]).await;
+        let pod = driver.pod("shop", "web");
+        driver.publish(&pod, "v", repo(&server.url(), &format!("subdirectory: '{subdirectory}'"))).await.unwrap();
+        // Each with the most that it may download, for the whole tree and for a subdirectory.
+        let steps = [
+            ("echo more >>dags/twin", [3_000, 3_000]),
+            ("echo more >>large; echo more >>outside/file", [3_000, 3_000]),
+            ("echo more >>dags/big", [3_000, 95_000]),
+            (":", [3_000, 3_000]),
+            ("mv dags/long dags/renamed; chmod +x dags/alike; rm dags/7", [3_000, 3_000]),
+            ("mv outside dags/inside", [3_000, 300_000]),
+            ("git reset -q --hard HEAD~3; git reflog expire --expire=now --all; git gc -q --prune=now", [300_000; 2]),
+        ];
+        for (script, most) in steps {
+            commit(script);
+            server.rules.lock().bytes_sent = 0;
+            pod.sees("v/app/.revision", &(server.git(&["rev-parse", "HEAD"]) + "\n")).await;
+            let sent = server.rules.lock().bytes_sent;
+            assert!(sent <= most[usize::from(!subdirectory.is_empty())], "{script} in {subdirectory:?}: {sent}");
+        }
+        assert_is_checkout(&pod, "v", &server, subdirectory);
+        assert!(!driver.log().contains("WARN"), "{}", driver.log());
+    };
+    futures_util::future::join_all(rounds.map(follow)).await;
+}
+
+#[tokio::test]
+#[ignore = "needs root"]
+async fn a_server_that_refuses_to_leave_anything_out_is_asked_for_everything() {
+    for status in [400, 500] {
+        let server = server();
+        server.rules.lock().status_for_haves = Some(status);
+        let driver = allowing(&[&server.origin], &[]).await;
+        let pod = driver.pod("shop", "web");
+        driver.publish(&pod, "v", repo(&server.url(), "")).await.unwrap();
+        server.commit(&[("file", "two")]);
+        pod.sees("v/app/file", "two").await;
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs root"]
+async fn git_volumes_that_fill_the_budget_all_take_a_commit_that_changes_every_file() {
+    let server = server();
+    let commit = |letter: &str| server.commit(&[("file", &letter.repeat(1 << 20))]) + "\n";
+    commit("a");
+    let mut driver = allowing(&[&server.origin], &["--namespace-budget=8Mi"]).await;
+    let pod = driver.pod("shop", "web");
+    let mut volumes = vec!["0", "1", "2", "3", "4"];
+    for volume in &volumes {
+        driver.publish(&pod, volume, repo(&server.url(), "")).await.unwrap();
+    }
+    assert_refused(driver.publish(&pod, "5", repo(&server.url(), "")).await, Code::ResourceExhausted, "budget");
+    // Something else takes the rest.
+    driver.config_map("shop", "app", json!({"key": "one"}));
+    for i in 0.. {
+        if driver.publish(&pod, &format!("small-{i}"), app()).await.is_err() {
+            break;
+        }
+    }
+    for letter in ["b", "c", "d"] {
+        let revision = commit(letter);
+        if letter == "c" {
+            driver.restart().await;
+        } else if letter == "d" {
+            driver.unpublish(&pod, volumes.remove(0)).await.unwrap();
+        }
+        for volume in &volumes {
+            pod.sees(&format!("{volume}/app/.revision"), &revision).await;
+            assert!(pod.read(&format!("{volume}/app/file")).unwrap() == letter.repeat(1 << 20));
+        }
+        assert!(letter != "b" || !driver.log().contains("stale"), "{}", driver.log());
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs root"]
+async fn after_an_outage_watches_take_turns_and_say_so_but_a_new_pod_does_not_wait() {
+    let driver = Driver::with(&["--reconnect-rate=0.1"]).await;
+    let old = driver.pod("shop", "old");
+    let names: Vec<_> = (0..20).map(|i| format!("c{i}")).collect();
+    for name in &names {
+        driver.config_map("shop", name, json!({"key": "one"}));
+        driver.publish(&old, name, json!({"configMap": name})).await.unwrap();
+    }
+    driver.watches(20).await;
+    driver.api.state().end_watches();
+    driver.watches(0).await;
+    names.iter().for_each(|name| driver.config_map("shop", name, json!({"key": "two"})));
+
+    let new = driver.pod("shop", "new");
+    driver.publish(&new, "v", json!({"configMap": "c19"})).await.unwrap();
+    driver.config_map("shop", "c19", json!({"key": "three"}));
+    new.sees("v/key", "three").await;
+
+    let stale = || names.iter().filter(|name| driver.state(&old, name) == "stale").count();
+    eventually("those that wait to say so", || when(stale(), |stale| *stale >= 15)).await;
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    for name in &names {
+        assert!(driver.state(&old, name) != "current" || old.read(&format!("{name}/key")).unwrap() != "one", "{name}");
+    }
+}
