@@ -1,30 +1,17 @@
-# One ConfigMap, mounted through the driver and as a built-in volume.
+# One ConfigMap in two built-in volumes. The annotation makes one of them live.
+# It needs the chart value nodeAccess, or else a grant for the ConfigMap.
 apiVersion: v1
 kind: ConfigMap
 metadata: {name: greeting}
 data: {message: hello}
 ---
 apiVersion: v1
-kind: ServiceAccount
-metadata: {name: demo}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata: {name: demo}
-rules:
-  - {apiGroups: [""], resources: [configmaps], resourceNames: [greeting], verbs: [get, list, watch]}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata: {name: demo}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: demo}
-subjects: [{kind: ServiceAccount, name: demo}]
----
-apiVersion: v1
 kind: Pod
-metadata: {name: demo}
+metadata:
+  name: demo
+  annotations:
+    volume.projector.csi/projector: ""
 spec:
-  serviceAccountName: demo
   terminationGracePeriodSeconds: 1
   containers:
     - name: app
@@ -34,10 +21,5 @@ spec:
         - {name: projector, mountPath: /projector}
         - {name: built-in, mountPath: /built-in}
   volumes:
-    - name: projector
-      csi:
-        driver: projector.csi
-        readOnly: true
-        volumeAttributes: {configMap: greeting}
-    - name: built-in
-      configMap: {name: greeting}
+    - {name: projector, configMap: {name: greeting}}
+    - {name: built-in, configMap: {name: greeting}}

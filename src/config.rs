@@ -151,10 +151,10 @@ pub struct NodeKeys {
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Templates")]
 pub struct ChildOptions {
-    /// Memory for rendering one template, or for the checks of one change
+    /// Memory for one template or keystore, or for the checks of one change
     #[arg(long, value_name = "SIZE", default_value = "128Mi")]
     pub template_memory: Size,
-    /// CPU time for rendering one template, or for the checks of one change
+    /// CPU time for one template or keystore, or for the checks of one change
     #[arg(long, value_name = "TIME", default_value = "2s", value_parser = duration)]
     pub template_time: Duration,
     #[command(flatten)]

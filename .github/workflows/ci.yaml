@@ -21,7 +21,7 @@ jobs:
       KUBELET_ROOT: ${{ matrix.kubelet-root }}
     steps:
       - uses: actions/checkout@v4
-        with: {persist-credentials: false}
+        with: {persist-credentials: false, fetch-depth: 0} # the last release is built from the history
       - run: rustup default 1.95 && rustup component add clippy rustfmt
       # The runner's own containerd is Docker's, which conflicts with the distribution's.
       - run: sudo apt-get remove -y containerd.io
@@ -37,7 +37,7 @@ jobs:
       VM_SELINUX: ${{ matrix.selinux }}
     steps:
       - uses: actions/checkout@v4
-        with: {persist-credentials: false}
+        with: {persist-credentials: false, fetch-depth: 0} # the last release is built from the history
       - run: rustup default 1.95
       - run: sudo apt-get remove -y containerd.io
       - run: sudo --preserve-env env "PATH=$PATH" "HOME=$HOME" hack/test --vm

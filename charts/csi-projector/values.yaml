@@ -110,7 +110,7 @@ podLabels: {}
 podAnnotations: {}
 maxUnavailable: 10%
 
-# Serves the webhooks that adopt and check volumes.
+# Serves the webhooks that adopt and check volumes, and gives out the turns of rollouts.
 controller:
   enabled: true
   replicas: 2

@@ -74,8 +74,6 @@ pub struct Tenant {
     spare: Mutex<Weak<Spare>>,
     /// Requests to the API server that are under way, open watches aside.
     pub requests: Semaphore,
-    /// Its one place among those who wait to send again after the API server was away.
-    pub paced: Semaphore,
     threads: Arc<Semaphore>,
     /// Threads that look for a container's process and connect to it. These may wait on a pod, so they are apart.
     reloads: Arc<Semaphore>,
@@ -144,7 +142,6 @@ impl Budget {
                 used: AtomicU64::new(0),
                 spare: Mutex::default(),
                 requests: Semaphore::new(Tenant::REQUESTS as usize),
-                paced: Semaphore::new(1),
                 threads: Arc::new(Semaphore::new(TENANT_THREADS)),
                 reloads: Arc::new(Semaphore::new(2)),
                 commands: Semaphore::new(4),

@@ -59,7 +59,7 @@ impl State {
 }
 
 impl Stake {
-    /// The stake has its new size even if the room for that is lacking.
+    /// The stake has its new size even if the room for that is lacking. While the room is lent, that is not checked.
     pub fn resize(&mut self, bytes: u64) -> Result<(), Exceeded> {
         let mut state = self.spare.state.lock();
         state.forget(std::mem::replace(&mut self.bytes, bytes));

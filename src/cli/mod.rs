@@ -22,7 +22,7 @@ use crate::sandbox;
 enum Command {
     /// Run the driver on a node
     Serve(Box<serve::Args>),
-    /// Run the webhooks that adopt and check volumes
+    /// Run the webhooks that adopt and check volumes, and give out the turns of rollouts
     Controller(Box<controller::Args>),
     /// Show whether a workload's pods are current; or with no workload, in the driver's pod, that node's volumes
     Status(status::Args),
@@ -34,7 +34,7 @@ enum Command {
     Check(check::Args),
     /// Show the files that each of this driver's volumes would hold
     Render(Box<render::Args>),
-    /// The confined process that the driver starts for a template, a check or a git fetch
+    /// The confined process that the driver starts for a template, a keystore, a check or a git fetch
     #[command(hide = true)]
     Child(sandbox::Bounds),
 }

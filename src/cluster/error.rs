@@ -19,7 +19,7 @@ pub enum Fault {
     #[error("the API server does not serve this kind of object")]
     NotFound,
     /// The watch cannot go on from its version, so the objects must be listed again.
-    #[error("the watch fell too far behind")]
+    #[error("the watch fell too far behind, or the cluster was restored")]
     Expired,
     #[error("the object has changed meanwhile")]
     Conflict,
@@ -132,7 +132,7 @@ impl fmt::Display for ReadError {
             (Fault::NotFound, _) => write!(f, "{fault}. Enable its API, or drop the source"),
             _ => write!(
                 f,
-                "{fault}. This is retried at the pace of reconnectRate; check the API server and this node's route to it"
+                "{fault}. This is retried, by a mounted volume at the pace of reconnectRate; check the API server and this node's route to it"
             ),
         }
     }

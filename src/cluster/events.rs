@@ -83,12 +83,15 @@ impl Events {
 
     async fn work_through(self: Arc<Self>, namespace: String) {
         let path = format!("/api/v1/namespaces/{namespace}/events");
-        // What an outage has piled up goes at the node's pace to its end, behind the pods' conditions.
-        let mut is_backlog = false;
+        // What an outage has piled up goes at the node's pace, even once the watches are back.
+        let mut backlog = 0;
         while let Some(event) = self.take_next(&namespace) {
-            is_backlog |= self.paces.is_catching_up();
-            if is_backlog {
-                self.paces.writes.later_turn().await;
+            if self.paces.is_catching_up() {
+                backlog = 1 + self.queues.lock().get(&namespace).map_or(0, VecDeque::len);
+            }
+            if backlog > 0 {
+                backlog -= 1;
+                self.paces.writes.turn(&namespace).await;
             }
             if let Err(fault) = self.send(&path, event).await {
                 tracing::warn!(namespace, %fault, "cannot post an event");

@@ -1,91 +1,149 @@
 //! Spreads out what all nodes would otherwise send at the same moment, as when the API server comes back.
 
-use std::time::Duration;
-
-use tokio::{
-    sync::Mutex,
-    time::{Instant, sleep_until},
+use std::{
+    collections::HashMap,
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
 };
 
-use crate::budget::Tenant;
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep_until};
+
+/// Its waiters get it in the order in which they came.
+type Queue = tokio::sync::Mutex<()>;
+
+/// So many watches wait at once only if an API server has gone, whichever connection the node's own are on.
+const CROWD: usize = 8;
 
 /// The node's. Writes do not queue behind watches, or a pod whose watch waits could not say that it is behind.
 pub struct Paces {
-    pub watches: Pace,
+    watches: Pace,
     /// For conditions and events, while the node catches up.
     pub writes: Pace,
+    /// Whether one of the node's own watches has broken since the last time that no watch waited.
+    was_cut_off: AtomicBool,
 }
 
 impl Paces {
     pub fn new(per_second: f64) -> Self {
-        Self { watches: Pace::new(per_second), writes: Pace::new(per_second) }
+        Self { watches: Pace::new(per_second), writes: Pace::new(per_second), was_cut_off: false.into() }
     }
 
-    /// Whether some watch waits for its turn.
+    /// For the watch of the node's pods, or of the node.
+    pub async fn own_watch(&self) {
+        self.was_cut_off.store(true, Relaxed);
+        self.watches.urgent_turn().await;
+    }
+
+    /// For the watch of a volume's source.
+    pub async fn watch(&self, namespace: &str) {
+        self.was_cut_off.fetch_and(self.watches.has_waiters(), Relaxed);
+        self.watches.turn(namespace).await;
+    }
+
+    /// Whether watches wait after an outage. One reader's trouble does not count.
     pub fn is_catching_up(&self) -> bool {
-        self.watches.front.try_lock().is_err()
+        self.watches.ordinary_waiters() >= CROWD || (self.was_cut_off.load(Relaxed) && self.watches.has_waiters())
     }
 }
 
 /// Gives out turns on a fixed beat, whose phase differs from node to node. There is no burst after a quiet time.
+///
+/// A waiter queues in its namespace, then among the namespaces' first waiters, and then for the beat. An urgent one
+/// skips the first two.
 pub struct Pace {
     start: Instant,
     period: Duration,
-    /// Both locks are fair. Each namespace has one waiter here at most, so namespaces take turns.
-    queue: Mutex<()>,
-    front: Mutex<()>,
+    of_namespaces: Mutex<HashMap<String, Weak<Queue>>>,
+    of_node: Queue,
+    for_beat: Queue,
 }
 
 impl Pace {
     fn new(per_second: f64) -> Self {
         let period = Duration::from_secs_f64(1.0 / per_second);
-        Self { start: Instant::now() + period.mul_f64(fastrand::f64()), period, queue: ().into(), front: ().into() }
+        Self {
+            start: Instant::now() + period.mul_f64(fastrand::f64()),
+            period,
+            of_namespaces: Mutex::default(),
+            of_node: Queue::default(),
+            for_beat: Queue::default(),
+        }
     }
 
-    /// Safe to cancel.
-    pub async fn turn(&self, tenant: &Tenant) {
-        let _tenants_place = tenant.paced.acquire().await;
-        self.later_turn().await;
+    /// Namespaces get theirs in rotation. Safe to cancel.
+    pub async fn turn(&self, namespace: &str) {
+        let of_namespace = self.queue_of(namespace);
+        let _first_of_namespace = of_namespace.lock().await;
+        let _first_of_node = self.of_node.lock().await;
+        self.urgent_turn().await;
     }
 
-    /// For those who are one to a namespace already.
-    pub async fn later_turn(&self) {
-        let _place = self.queue.lock().await;
-        self.next_turn().await;
-    }
-
-    /// Ahead of all who wait for one of the other two, but for the first.
-    pub async fn next_turn(&self) {
-        let _front = self.front.lock().await;
+    /// Waits for other urgent turns, and for one ordinary turn at most. Safe to cancel.
+    pub async fn urgent_turn(&self) {
+        let _next = self.for_beat.lock().await;
         let beats = self.start.elapsed().div_duration_f64(self.period).floor();
         sleep_until(self.start + self.period.mul_f64(beats + 1.0)).await;
+    }
+
+    fn queue_of(&self, namespace: &str) -> Arc<Queue> {
+        let mut queues = self.of_namespaces.lock();
+        queues.get(namespace).and_then(Weak::upgrade).unwrap_or_else(|| {
+            queues.retain(|_, queue| queue.strong_count() > 0);
+            let queue = Arc::default();
+            queues.insert(namespace.into(), Arc::downgrade(&queue));
+            queue
+        })
+    }
+
+    fn has_waiters(&self) -> bool {
+        self.for_beat.try_lock().is_err() || self.ordinary_waiters() > 0
+    }
+
+    fn ordinary_waiters(&self) -> usize {
+        self.of_namespaces.lock().values().map(Weak::strong_count).sum()
     }
 }
 
 #[cfg(test)]
 mod tests {
     use futures_util::future::join_all;
+    use tokio::time::sleep;
 
     use super::*;
-    use crate::{budget::Budget, memory::Share, model::Size};
 
     #[tokio::test(start_paused = true)]
     async fn turns_keep_the_beat_and_no_namespace_waits_for_all_of_anothers() {
-        let share = Share::new(Size(1), "--flag");
-        let budget = Budget::new(share, share);
         let pace = Pace::new(2.0);
-        tokio::time::sleep(Duration::from_secs(60)).await;
-        let order = parking_lot::Mutex::new(Vec::new());
+        sleep(Duration::from_secs(60)).await;
+        let order = Mutex::new(Vec::new());
         let wait = async |name: &'static str| {
             match name {
-                "node" => pace.next_turn().await,
-                _ => pace.turn(&budget.tenant(name)).await,
+                "urgent" => pace.urgent_turn().await,
+                _ => pace.turn(name).await,
             }
             order.lock().push((name, Instant::now()));
         };
-        join_all(["a", "a", "a", "b", "node"].map(wait)).await;
+        join_all(["a", "a", "a", "b", "urgent"].map(wait)).await;
         let (names, times): (Vec<_>, Vec<_>) = order.into_inner().into_iter().unzip();
-        assert_eq!(names, ["a", "node", "b", "a", "a"]);
+        assert_eq!(names, ["a", "urgent", "b", "a", "a"]);
         assert!(times.windows(2).all(|pair| (499..=501).contains(&(pair[1] - pair[0]).as_millis())), "{times:?}");
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn the_node_catches_up_after_a_break_of_its_own_watch_or_of_many_but_not_of_a_few() {
+        let paces = Paces::new(1.0);
+        let volumes = || join_all(["a"; 5].map(|namespace| paces.watch(namespace)));
+        let soon_after = async || {
+            sleep(Duration::from_secs(3)).await;
+            paces.is_catching_up()
+        };
+        assert!(tokio::join!(biased; volumes(), paces.own_watch(), soon_after()).2);
+        assert!(!paces.is_catching_up());
+        assert!(!tokio::join!(volumes(), soon_after()).1);
+        assert!(tokio::join!(volumes(), volumes(), volumes(), soon_after()).3);
     }
 }

@@ -242,6 +242,11 @@ impl Sources {
         self.objects.iter().any(is_unanswered)
     }
 
+    /// Whether some watch waits for its turn to open again.
+    pub fn is_queued(&self) -> bool {
+        self.objects.iter().any(Subscription::is_queued)
+    }
+
     /// Why the inputs may be out of date.
     pub fn error(&self) -> Option<ReadError> {
         self.objects.iter().find_map(Subscription::error).or_else(|| self.node.as_ref()?.error())

@@ -135,10 +135,10 @@ impl Reviewer {
 
 fn response(uid: &str, Verdict { errors, warnings, patch }: Verdict) -> String {
     let warnings: Vec<_> =
-        warnings.iter().take(MAX_MESSAGES).map(|text| format!("csi-projector: {}", tame(text))).collect();
+        warnings.iter().take(MAX_MESSAGES).map(|text| format!("csi-projector: {}", on_one_line(text))).collect();
     let mut response = json!({"uid": uid, "allowed": errors.is_empty(), "warnings": warnings});
     if !errors.is_empty() {
-        let errors: Vec<_> = errors.iter().take(MAX_MESSAGES).map(|text| tame(text)).collect();
+        let errors: Vec<_> = errors.iter().take(MAX_MESSAGES).map(|text| on_one_line(text)).collect();
         response["status"] = json!({"code": 400, "reason": "BadRequest", "message": errors.join("\n")});
     } else if !patch.is_empty() {
         response["patchType"] = "JSONPatch".into();
@@ -148,6 +148,6 @@ fn response(uid: &str, Verdict { errors, warnings, patch }: Verdict) -> String {
 }
 
 /// An API server drops a warning that holds a control character.
-fn tame(text: &str) -> String {
+fn on_one_line(text: &str) -> String {
     text.chars().map(|c| if c.is_control() { ' ' } else { c }).take(2000).collect()
 }

@@ -19,7 +19,7 @@ pub struct Options {
     pub driver_name: String,
 }
 
-/// Apart from [`Options`], whose fields callers spell out.
+/// Kept out of [`Options`], where a new field would break callers of `convert` that fill in every one.
 #[derive(Clone, Debug, Default, clap::Args)]
 pub struct AdoptionOptions {
     /// For a driver with nodeAccess: keep the built-in volumes, unmounted, so that no grant is needed

@@ -39,7 +39,7 @@ pub enum TemplateText {
 pub enum Answer {
     File(Bytes),
     Tree(Arc<Tree>),
-    /// The fault is in what was asked, so it would be the same next time.
+    /// The fault is in what was asked, or it passed a limit. It is not asked again.
     Refused(String),
 }
 

@@ -16,7 +16,7 @@ use crate::model::FilePath;
 /// tmpfs hands out memory in whole pages.
 pub const PAGE: u64 = 4096;
 
-/// How many entries a change of one copies.
+/// Entries in each chunk of the maps. A change copies one chunk.
 const CHUNK: usize = 16;
 
 /// Stands for one version of a volume's content.

@@ -3,7 +3,7 @@
 use std::{cell::RefCell, collections::BTreeMap, time::Duration};
 
 use super::{
-    Needs, Reload, Rollout, Validate, VolumeLimit, built_in,
+    Needs, Planned, Reload, Rollout, Validate, VolumeLimit, built_in,
     field::{Field, SpecError, choice, unknown},
     mode::Mode,
     output::Defaults,
@@ -158,14 +158,20 @@ impl Spec {
         self.sources.iter().any(|listed| listed.source.is_open_ended())
     }
 
-    /// Whether it has a selector or a git tree, and stands in for no built-in volume whose ways it must keep.
-    pub fn is_large_and_has_no_twin(&self) -> bool {
+    /// Whether unchanged files may be hard-linked: only with a selector or a git tree, and never in a built-in volume's twin.
+    pub fn may_hard_link(&self) -> bool {
         self.from.is_none() && (self.has_selectors() || self.has_repositories)
     }
 
-    /// Whether a change is written as soon as it is rendered.
-    pub fn writes_at_once(&self) -> bool {
-        self.updates != Updates::Never && self.stagger.is_zero() && self.validate.is_empty() && self.rollout.is_none()
+    /// Whether all its data comes from git, and a change is written as soon as it is rendered.
+    pub fn is_plain_git(&self) -> bool {
+        let is_git = |listed: &Listed| {
+            let mut needs = Needs::default();
+            listed.source.needs(&Pod::default(), &mut needs);
+            matches!(needs.asks[..], [Planned::Git { .. }])
+        };
+        let holds_back = !self.stagger.is_zero() || !self.validate.is_empty() || self.rollout.is_some();
+        self.has_repositories && !holds_back && self.updates != Updates::Never && self.sources.iter().all(is_git)
     }
 
     pub fn needs(&self, pod: &Pod) -> Needs {

@@ -47,6 +47,8 @@ type Key = (Identity, AskId, u64);
 
 struct Evaluated {
     answer: Answer,
+    /// Not set if the child passed a limit, which another run may stay within.
+    may_share: bool,
     _charge: Charge,
 }
 
@@ -102,11 +104,13 @@ impl Templates {
         }
         let evaluated = Arc::new(self.run_job(task, job, asker, room).await?);
         tracing::debug!(?task, "ran a child");
-        let mut all = self.evaluated.lock();
-        if all.len() == all.capacity() {
-            all.retain(|_, evaluated| evaluated.strong_count() > 0);
+        if evaluated.may_share {
+            let mut all = self.evaluated.lock();
+            if all.len() == all.capacity() {
+                all.retain(|_, evaluated| evaluated.strong_count() > 0);
+            }
+            all.insert(key, Arc::downgrade(&evaluated));
         }
-        all.insert(key, Arc::downgrade(&evaluated));
         Ok(Box::new(evaluated))
     }
 
@@ -127,7 +131,9 @@ impl Templates {
             };
             self.run(task, time, room + REPLY_OVERHEAD, vec![request]).await
         };
-        let answer = match run.await {
+        let outcome = run.await;
+        let may_share = outcome.is_ok();
+        let answer = match outcome {
             Ok(FileReply { output, error: None }) => Answer::File(output),
             Ok(FileReply { error: Some(error), .. }) => Answer::Refused(error),
             Err(failure @ Failure::Exceeded) => Answer::Refused(format!(
@@ -143,6 +149,6 @@ impl Templates {
         if let Answer::File(output) = &answer {
             charge.resize(output.len() as u64)?;
         }
-        Ok(Evaluated { answer, _charge: charge })
+        Ok(Evaluated { answer, may_share, _charge: charge })
     }
 }

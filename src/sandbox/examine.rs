@@ -106,7 +106,7 @@ fn key_pair(certificate: &[u8], key: &[u8]) -> Result<(), &'static str> {
     let chain = chain.filter(|chain| !chain.is_empty()).ok_or("the certificate is not in PEM, or is cut short")?;
     let key = PrivateKeyDer::from_pem_slice(key).map_err(|_| "the key is not in PEM, or is encrypted or cut short")?;
     let key = tls::provider().key_provider.load_private_key(key);
-    let key = key.map_err(|_| "the key is not RSA of 2048 to 4096 bits, P-256, P-384 or Ed25519")?;
+    let key = key.map_err(|_| "the key is not RSA of 2048 to 8192 bits, P-256, P-384, P-521 or Ed25519")?;
     CertifiedKey::new(chain, key).keys_match().map_err(|error| match error {
         rustls::Error::InconsistentKeys(_) => "the key does not match the first certificate",
         _ => "the first certificate is not valid X.509 version 3",

@@ -18,7 +18,7 @@ const ENDS_OF_ITS_OWN: [i32; 4] = [SIGABRT, SIGILL, SIGSEGV, SIGXCPU];
 
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
-    /// The same request would end the same way.
+    /// It passed a limit. Another run may stay within it, but is not tried.
     #[error("it needed more memory, time or output than it may have")]
     Exceeded,
     #[error("it did not finish in time")]

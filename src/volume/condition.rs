@@ -74,6 +74,7 @@ pub(super) fn standing_cell(context: &Arc<Context>, target: &Target, follower: &
             pod_uid: pod_uid.clone(),
             changed: changed.clone(),
             written: Written::Nothing,
+            was_current: false,
         };
         tokio::spawn(writer.run().instrument(tracing::error_span!(parent: None, "condition", pod_uid)));
         Entry { changed, volumes: HashMap::new() }
@@ -91,6 +92,8 @@ struct Writer {
     /// By a volume or by the pod, so a condition that somebody else overwrites is put right too.
     changed: Wakeup,
     written: Written,
+    /// Whether the pod has been seen to be current. Until then it counts as new.
+    was_current: bool,
 }
 
 /// The watch may not show the last write yet.
@@ -115,9 +118,7 @@ impl Writer {
             if current.reason == Reason::Pending.to_string() {
                 sleep(GATHER_WHILE_PENDING).await;
             }
-            if self.is_one_of_many(&pod) {
-                self.context.cluster.paces.writes.next_turn().await;
-            }
+            self.keep_pace(&pod, &current).await;
             let pause = match Box::pin(self.write()).await {
                 Ok(pause) => {
                     backoff = Backoff::default();
@@ -132,11 +133,20 @@ impl Writer {
         }
     }
 
-    /// After an outage every pod of the cluster has something to say at once. A new pod does not wait for those.
-    fn is_one_of_many(&self, pod: &Pod) -> bool {
-        let is_new = pod.condition(&self.context.options.location.driver_name, Condition::CURRENT).is_none();
+    /// After an outage every pod of the cluster has something to say at once. A new pod does not wait for those, and
+    /// one that wrongly says that it is current goes ahead of the rest.
+    async fn keep_pace(&mut self, pod: &Pod, wanted: &Condition) {
+        let paces = &self.context.cluster.paces;
+        let shown = pod.condition(&self.context.options.location.driver_name, Condition::CURRENT);
+        let says_current = shown.is_some_and(Condition::is_true);
+        self.was_current |= says_current;
         let found_server_away = matches!(self.written, Written::Unknown(Fault::Unavailable { .. }));
-        found_server_away || (self.context.cluster.paces.is_catching_up() && !is_new)
+        let must_wait = found_server_away || (self.was_current && paces.is_catching_up());
+        if must_wait && says_current && !wanted.is_true() {
+            paces.writes.urgent_turn().await;
+        } else if must_wait {
+            paces.writes.turn(&pod.metadata.namespace).await;
+        }
     }
 
     /// Returns how long to keep from the next write.

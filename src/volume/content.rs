@@ -53,6 +53,12 @@ pub(super) fn cost(files: &Files) -> u64 {
     footprint.bytes + files.path_bytes() + (2 * footprint.files + footprint.directories + 2) * INODE
 }
 
+/// The least that [`Content::measure`] can give once they are written.
+fn size_in_tmpfs(files: &Files) -> u64 {
+    let footprint = files.footprint();
+    OVERHEAD + footprint.bytes + (footprint.files + footprint.directories) * INODE
+}
+
 /// Of the driver's own list of the files.
 fn cost_of_index(files: &Files) -> u64 {
     let footprint = files.footprint();
@@ -74,10 +80,11 @@ impl Content {
         }
     }
 
-    /// A git tree is large and often in many pods. It shares its room unless a change would hold that for long.
-    pub fn suit(&mut self, spec: &Spec) {
-        self.may_hard_link = spec.is_large_and_has_no_twin();
-        if spec.has_repositories && spec.writes_at_once() && self.stake.is_none() {
+    /// A git tree is large, often in many pods, and charged once to its poll. So such volumes share the room for their
+    /// next version, unless a change would hold that for long.
+    pub fn configure(&mut self, spec: &Spec) {
+        self.may_hard_link = spec.may_hard_link();
+        if self.stake.is_none() && spec.is_plain_git() {
             self.stake = Some(self.tenant().stake());
         }
     }
@@ -101,7 +108,7 @@ impl Content {
     ) -> Result<(Self, tmpfs::Detached), Error> {
         let mut content = Self::new(target, pod, tenant);
         let directories: u64 = content.mounts.points.iter().map(|point| point.directories().count() as u64 + 1).sum();
-        content.suit(spec);
+        content.configure(spec);
         let versions = if content.stake.is_some() { 1 } else { 2 };
         content.charge.resize(OVERHEAD + versions * cost(&files) + directories * INODE)?;
         content.stake.as_mut().map(|stake| stake.resize(cost(&files))).transpose()?;
@@ -130,7 +137,7 @@ impl Content {
             fs::sub_paths::reserve(&root, &path, files.group, is_secret).map_err(Error::io("prepare the volume"))?;
         }
         content.written = Some(files);
-        content.charge_for_now(&root)?;
+        content.settle_charge(&root)?;
         Ok((content, mount))
     }
 
@@ -146,7 +153,15 @@ impl Content {
 
     /// The part of the charge that is there for the next version.
     pub fn reserved(&self) -> u64 {
+        // Without a stake, or with the loan, it is charged for two versions.
         if self.stake.is_some() && self.loan.is_none() { 0 } else { self.charge.bytes() / 2 }
+    }
+
+    /// For a volume that is behind. With a stake only the poll is charged for its files' data, and that may have moved on.
+    pub fn release_old_tree(&mut self) {
+        if self.stake.is_some() {
+            self.written = None;
+        }
     }
 
     /// Waits for the turn at the spare room, if the volume has a stake in that.
@@ -174,7 +189,7 @@ impl Content {
             fs::settle(root).map_err(&unreadable)?;
             if self.layout(root, updates).holds(files).map_err(&unreadable)? {
                 self.written = Some(files.clone());
-                self.charge_for_now(root)?;
+                self.settle_charge(root)?;
             }
         }
         Ok(self.is_current(files))
@@ -182,8 +197,19 @@ impl Content {
 
     /// The room stays until the next write.
     pub fn make_room(&mut self, root: &Dir, files: &Files) -> Result<(), Error> {
-        let needed = self.measure(root)? + cost(files);
-        Ok(self.charge.resize(needed.max(self.charge.bytes()))?)
+        let charged = self.charge.bytes();
+        let in_use = self.measure(root)?;
+        let mut needed = charged.max(in_use + cost(files));
+        if self.loan.is_some() {
+            // The spare room goes back whole, so it cannot pay for growth.
+            let index_now = cost_of_index(self.written.as_deref().unwrap_or(files));
+            let growth = (size_in_tmpfs(files) + cost_of_index(files)).saturating_sub(in_use + index_now);
+            needed = needed.max(charged + growth);
+        } else if self.stake.is_some() {
+            // All of a tree's volumes want room at the same moment. They leave some for the rest of the namespace.
+            self.tenant().has_room(2 * (needed - charged))?;
+        }
+        Ok(self.charge.resize(needed)?)
     }
 
     /// The same, whatever the limits say.
@@ -231,7 +257,7 @@ impl Content {
         self.old_versions = switched.map_err(Error::io("write the volume"))?;
         self.written = Some(files);
         if !self.has_old_version() {
-            self.charge_for_now(root)?;
+            self.settle_charge(root)?;
         }
         Ok(Change::Written)
     }
@@ -256,7 +282,7 @@ impl Content {
         let root = root?;
         remove(&root).map_err(Error::io("remove a version that is not in use"))?;
         self.written = written;
-        self.charge_for_now(&root)
+        self.settle_charge(&root)
     }
 
     fn layout<'a>(&'a self, root: &'a Dir, updates: Updates) -> Layout<'a> {
@@ -271,8 +297,9 @@ impl Content {
         Ok(self.in_use)
     }
 
-    /// Room for the next version stays reserved, so that an edit of the same size always fits.
-    pub fn charge_for_now(&mut self, root: &Dir) -> Result<(), Error> {
+    /// Fits the charge and the stake to what is written. Room for the next version stays reserved in one or the
+    /// other, so that an edit of the same size always fits.
+    pub fn settle_charge(&mut self, root: &Dir) -> Result<(), Error> {
         let in_use = self.measure(root)?;
         let written = self.written.as_deref();
         let beside = written.map_or(0, if self.stake.is_some() { cost_of_index } else { cost });

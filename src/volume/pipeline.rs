@@ -100,7 +100,10 @@ impl Pipeline {
     /// After `None`, a whole render must take its inputs before anything else runs, since later edits count from now.
     fn revise(&mut self, spec: &Spec, pod: &Arc<Pod>, volume: &str, tokens: &Tokens) -> Option<Rendition> {
         let basis = self.basis.take();
-        let edits = spec.is_revisable().then(|| self.sources.take_edits(pod, volume))??;
+        if !spec.is_revisable() {
+            return None;
+        }
+        let edits = self.sources.take_edits(pod, volume)?;
         let basis = basis.filter(|_| self.resolver.has_same_answers())?;
         let revised = basis.revise(spec, &edits, tokens)?;
         self.basis = Some(Box::new(Basis::new(&revised, basis.warnings.clone(), pod, tokens)));
@@ -124,14 +127,14 @@ impl Pipeline {
         inputs.map(|inputs| reload.headers(&inputs)).transpose()
     }
 
-    /// Whether a newer answer is on its way, or may be.
+    /// Whether a newer answer or object is on its way, or may be.
     pub fn is_behind(&self) -> bool {
-        self.resolver.is_behind()
+        self.resolver.is_behind() || self.sources.is_queued()
     }
 
     /// Why a git tree may not be the latest.
     pub fn resolvers_lag(&self) -> Option<Error> {
-        self.resolver.error().map(Error::from).or_else(|| self.is_behind().then_some(Error::Unfetched))
+        self.resolver.error().map(Error::from).or_else(|| self.resolver.is_behind().then_some(Error::Unfetched))
     }
 
     /// Why the inputs may be out of date, or have not come.

@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::{alone, support::*};
 
@@ -14,9 +14,13 @@ fn helm(args: &[&str]) {
     cluster(&[&["run", "helm", "-n", "csi-projector"], args].concat());
 }
 
-/// After the tests that break the API server, the garbage collector may leave the controller's pods running.
 fn uninstall() {
     helm(&["uninstall", "csi-projector"]);
+    remove_controller_pods();
+}
+
+/// After the tests that break the API server, the garbage collector may leave them running.
+fn remove_controller_pods() {
     let selector = "--selector=app.kubernetes.io/name=csi-projector-controller";
     for kind in ["replicasets", "pods"] {
         kubectl(&["-n", "csi-projector", "delete", kind, selector, "--ignore-not-found"]);
@@ -32,41 +36,109 @@ impl Drop for Stop<'_> {
     }
 }
 
+/// Volumes of every layout, in the attributes that the release knew.
+fn released_volumes() -> Vec<Value> {
+    let selector = "- configMap: {selector: {matchLabels: {set: app}}}";
+    let template = "- template: {path: key, inputs: {c: {configMap: {name: app}}}, text: '{{ c.key }}'}";
+    vec![
+        volume("named", json!({"configMap": "app"})),
+        volume("selected", json!({"sources": selector})),
+        volume("per-file", json!({"sources": selector, "updates": "perFile"})),
+        volume("in-place", json!({"configMap": "app", "updates": "inPlace"})),
+        volume("templated", json!({"sources": template})),
+    ]
+}
+
+fn edit(number: u32) -> Value {
+    let mut object = config_map("app", json!({"key": format!("{number:06}"), "still": "same"}));
+    object["metadata"]["labels"] = json!({"set": "app"});
+    object
+}
+
+fn paths() -> Vec<String> {
+    released_volumes().iter().map(|volume| format!("{}/key", volume["name"].as_str().unwrap())).collect()
+}
+
+fn follows_edits(pod: &Running) {
+    for path in paths() {
+        let before = pod.read(&path);
+        eventually(&format!("an edit of {path}"), || when(pod.read(&path), |now| *now > before));
+    }
+}
+
+/// Panics at a gap, or at a step back.
+fn read_until(stopped: &AtomicBool, pod: &Running) {
+    let mut latest: Vec<_> = paths().into_iter().map(|path| (path, 0)).collect();
+    while !stopped.load(Relaxed) {
+        for (path, latest) in &mut latest {
+            // A lookup that straddles a swap can miss, in the built-in volume too. A gap misses twice.
+            let number: u32 = pod.read(path).or_else(|| pod.read(path)).expect("a gap").parse().unwrap();
+            assert!(number >= *latest, "{path} went from {latest} to {number}");
+            *latest = number;
+        }
+        thread::sleep(Duration::from_millis(2));
+    }
+}
+
+fn drivers_image() -> String {
+    kubectl(&["-n", "csi-projector", "get", "pod", &driver_pod(), "-o", "jsonpath={.spec.containers[0].image}"])
+}
+
+fn replace_driver(step: impl FnOnce()) {
+    let driver = driver_pid();
+    step();
+    eventually("a new driver", || when(driver_pid(), |now| now.is_some() && *now != driver));
+    wait_for_driver();
+}
+
 #[test]
 #[ignore = "needs the cluster"]
-fn no_reader_sees_a_gap_in_an_upgrade_and_rollback_and_the_last_edit_lands() {
+fn from_the_last_release_and_back_no_reader_sees_a_gap_and_every_edit_lands() {
+    command("hack/released", &["build"], "").unwrap();
     let _node = alone();
+    eventually("a quiet node", || when(traces(), Vec::is_empty));
+    let _reinstall = Reinstall;
+    uninstall();
+    eventually("the driver to go", || when(driver_pid(), Option::is_none));
+    command("hack/released", &["install"], "").unwrap();
+    let released_image = drivers_image();
+
     let space = Namespace::granted("upgrade");
+    let old = space.start(&[edit(0), pod("old", &released_volumes())]);
     let stopped = AtomicBool::new(false);
-    let edit = |n: u32| config_map("app", json!({"key": n.to_string()}));
-    let web = space.start(&[edit(0), pod("web", &[volume("v", json!({"configMap": "app"}))])]);
-    let (last, seen) = thread::scope(|scope| {
-        let editor =
-            scope.spawn(|| (1..).take_while(|_| !stopped.load(Relaxed)).inspect(|n| space.apply(&[edit(*n)])).last());
-        let reader = scope.spawn(|| {
-            let mut seen = Vec::new();
-            while !stopped.load(Relaxed) {
-                // A lookup that straddles a swap can miss, in the built-in volume too. A gap misses twice.
-                seen.push(web.read("v/key").or_else(|| web.read("v/key")).expect("a gap").parse::<u32>().unwrap());
-                seen.dedup();
-                thread::sleep(Duration::from_millis(1));
-            }
-            seen
-        });
+    let (last, new) = thread::scope(|scope| {
+        let edits = (1..).take_while(|_| !stopped.load(Relaxed));
+        let editor = scope.spawn(|| edits.inspect(|number| space.apply(&[edit(*number)])).last());
+        scope.spawn(|| read_until(&stopped, &old));
         let stop = Stop(&stopped);
-        for step in [(|| install(&["--set", "log.level=info"])) as fn(), || helm(&["rollback", "csi-projector"])] {
-            let driver = driver_pid();
-            let before = web.read("v/key");
-            step();
-            eventually("a new driver", || when(driver_pid(), |now| now.is_some() && *now != driver));
-            wait_for_driver();
-            eventually("an edit", || when(web.read("v/key"), |now| *now != before));
-        }
+        follows_edits(&old);
+
+        replace_driver(|| install(&["--set", "nodeAccess.keepClusterRole=true"]));
+        assert_ne!(drivers_image(), released_image);
+        follows_edits(&old);
+        space.condition("old", "Current");
+        wait_for_webhooks();
+        let new = space.start(&[pod("new", &released_volumes())]);
+        follows_edits(&new);
+        let its_files = new.clone();
+        scope.spawn({
+            let stopped = &stopped;
+            move || read_until(stopped, &its_files)
+        });
+
+        replace_driver(|| helm(&["rollback", "csi-projector"]));
+        remove_controller_pods();
+        assert_eq!(drivers_image(), released_image);
+        [&old, &new].into_iter().for_each(follows_edits);
         drop(stop);
-        (editor.join().unwrap().unwrap(), reader.join().unwrap())
+        (editor.join().unwrap().unwrap(), new)
     });
-    web.sees("v/key", &last.to_string());
-    assert!(seen.len() > 2 && seen.is_sorted(), "{seen:?}");
+    for path in paths() {
+        [&old, &new].iter().for_each(|pod| pod.sees(&path, &format!("{last:06}")));
+    }
+    space.kubectl(&["delete", "pods", "--all"]);
+    old.leaves_nothing();
+    new.leaves_nothing();
 }
 
 #[test]

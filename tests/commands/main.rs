@@ -5,6 +5,7 @@ mod adopt;
 mod check;
 mod convert;
 mod docs;
+mod fuzz;
 mod render;
 mod validate;
 

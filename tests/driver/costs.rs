@@ -8,6 +8,7 @@ use tonic::Code;
 use crate::{
     fixture::*,
     git::{allowing, repo, server},
+    git_server::GitServer,
     git_servers::{assert_is_checkout, noise, shell, varied},
     node::Pod,
 };
@@ -119,7 +120,8 @@ async fn equal_templates_run_once_for_each_service_account() {
     assert_eq!(driver.log().matches("ran a child").count(), 6);
 }
 
-#[tokio::test]
+// The API servers need a thread while this one waits for git.
+#[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs root"]
 async fn a_commit_downloads_only_what_it_changes_in_both_versions_and_whatever_became_of_the_history() {
     let rounds =
@@ -212,6 +214,25 @@ async fn git_volumes_that_fill_the_budget_all_take_a_commit_that_changes_every_f
 
 #[tokio::test]
 #[ignore = "needs root"]
+async fn a_git_volume_that_grows_leaves_the_spare_room_to_the_others() {
+    let [large, small] = [server(), server()];
+    let commit = |server: &GitServer, letter: &str, bytes| server.commit(&[("file", &letter.repeat(bytes))]) + "\n";
+    commit(&large, "a", 2 << 20);
+    let driver = allowing(&[&large.origin, &small.origin], &["--namespace-budget=8Mi"]).await;
+    let pod = driver.pod("shop", "web");
+    driver.publish(&pod, "large", repo(&large.url(), "")).await.unwrap();
+    driver.publish(&pod, "small", repo(&small.url(), "")).await.unwrap();
+    // The new tree fits the budget, but the volume could grow to it only by keeping the spare room.
+    commit(&small, "b", 1300 << 10);
+    driver.reaches(&pod, "small", "stale").await;
+    pod.sees("large/app/.revision", &commit(&large, "c", 2 << 20)).await;
+    assert_eq!(pod.read("small/app/file").unwrap(), "one");
+    pod.sees("small/app/.revision", &commit(&small, "d", 1000)).await;
+    driver.reaches(&pod, "small", "current").await;
+}
+
+#[tokio::test]
+#[ignore = "needs root"]
 async fn after_an_outage_watches_take_turns_and_say_so_but_a_new_pod_does_not_wait() {
     let driver = Driver::with(&["--reconnect-rate=0.1"]).await;
     let old = driver.pod("shop", "old");
@@ -230,10 +251,30 @@ async fn after_an_outage_watches_take_turns_and_say_so_but_a_new_pod_does_not_wa
     driver.config_map("shop", "c19", json!({"key": "three"}));
     new.sees("v/key", "three").await;
 
-    let stale = || names.iter().filter(|name| driver.state(&old, name) == "stale").count();
-    eventually("those that wait to say so", || when(stale(), |stale| *stale >= 15)).await;
+    let waiting = || names.iter().filter(|name| driver.state(&old, name) != "current").count();
+    eventually("those that wait to say so", || when(waiting(), |waiting| *waiting >= 15)).await;
     tokio::time::sleep(Duration::from_secs(1)).await;
     for name in &names {
         assert!(driver.state(&old, name) != "current" || old.read(&format!("{name}/key")).unwrap() != "one", "{name}");
     }
+}
+
+#[tokio::test]
+#[ignore = "needs root"]
+async fn while_the_api_server_is_well_a_volume_whose_watch_waits_is_pending_and_not_stale() {
+    let driver = Driver::with(&["--reconnect-rate=2"]).await;
+    let pod = driver.pod("shop", "web");
+    let names: Vec<_> = (0..14).map(|i| format!("c{i}")).collect();
+    for name in &names {
+        driver.config_map("shop", name, json!({"key": "one"}));
+        driver.publish(&pod, name, json!({"configMap": name})).await.unwrap();
+    }
+    driver.watches(14).await;
+    driver.api.state().end_watches();
+    let is_pending = |name: &String| driver.state(&pod, name) == "pending";
+    eventually("one to wait", || names.iter().find(|name| is_pending(name)).ok_or(())).await;
+    for name in &names {
+        driver.reaches(&pod, name, "current").await;
+    }
+    assert!(!driver.log().contains("stale"), "{}", driver.log());
 }

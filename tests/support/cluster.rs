@@ -357,11 +357,13 @@ impl Drop for Namespace {
 }
 
 /// A pod's first container.
+#[derive(Clone)]
 pub struct Running {
     pub uid: String,
     place: Place,
 }
 
+#[derive(Clone)]
 enum Place {
     /// Its files are read through its own mount namespace.
     Node1 { root: PathBuf },

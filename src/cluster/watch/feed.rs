@@ -55,6 +55,8 @@ pub(super) struct Feed<T> {
     /// Looked for only when the newest item has gone, or an older one has come.
     newest_version: OnceCell<Option<u64>>,
     fault: Option<Fault>,
+    /// Set while its watch waits for a turn to open again.
+    is_queued: bool,
     charge: Charge,
     max_bytes: Size,
     pub subscribers: HashMap<u64, Subscriber>,
@@ -98,6 +100,7 @@ impl<T: Watched> Feed<T> {
             withheld: BTreeMap::new(),
             newest_version: OnceCell::new(),
             fault: None,
+            is_queued: false,
             charge,
             max_bytes,
             subscribers: HashMap::new(),
@@ -146,7 +149,19 @@ impl<T: Watched> Feed<T> {
     }
 
     pub fn set_fault(&mut self, fault: Option<Fault>) {
-        if std::mem::replace(&mut self.fault, fault) != self.fault {
+        let was_queued = std::mem::take(&mut self.is_queued);
+        if std::mem::replace(&mut self.fault, fault) != self.fault || was_queued {
+            self.wake(None);
+        }
+    }
+
+    pub fn is_queued(&self) -> bool {
+        self.is_queued
+    }
+
+    /// Until the next call of [`Self::set_fault`].
+    pub fn set_queued(&mut self) {
+        if self.fault.is_none() && !std::mem::replace(&mut self.is_queued, true) {
             self.wake(None);
         }
     }

@@ -176,6 +176,11 @@ impl<T: Watched> Subscription<T> {
         let fault = self.shared.watch.feed.lock().fault().cloned();
         fault.map(|fault| self.describe(fault))
     }
+
+    /// Whether it may be out of date only because its watch waits for a turn.
+    pub fn is_queued(&self) -> bool {
+        self.shared.watch.feed.lock().is_queued()
+    }
 }
 
 impl<T> Drop for Subscription<T> {

@@ -77,7 +77,9 @@ impl<T: Watched> Watch<T> {
         let mut was_restored = false;
         loop {
             let follow = async {
-                if was_restored {
+                // A new pod's read may have brought it into this epoch already.
+                if was_restored && self.wants_list() {
+                    self.forget_nudge();
                     Box::pin(self.wait_for_turn(Instant::now(), Fault::Expired)).await;
                 }
                 self.follow().await;
@@ -105,8 +107,7 @@ impl<T: Watched> Watch<T> {
             let mut opened = None;
             let outcome = self.attempt(&mut must_list, &mut opened).await;
             if let Some(at) = opened {
-                // A nudge that came while all was well must not cut the next pause short.
-                self.nudge.notified().now_or_never();
+                self.forget_nudge();
                 if at.elapsed() >= Duration::from_secs(1) {
                     backoff = Backoff::default();
                     good_at = Instant::now();
@@ -136,22 +137,30 @@ impl<T: Watched> Watch<T> {
             let was_nudged = timeout(pause, self.nudge.notified()).await.is_ok();
             // These befall all nodes at once. The others are one reader's own.
             if !was_nudged && matches!(fault, Fault::Unavailable { .. } | Fault::Expired) {
-                Box::pin(self.wait_for_turn(good_at, fault)).await;
+                Box::pin(self.wait_for_turn(good_at + PATIENCE, fault)).await;
             }
         }
     }
 
-    /// A new pod's nudge ends the wait. The node's own watches go ahead of the volumes'.
-    async fn wait_for_turn(&self, good_at: Instant, fault: Fault) {
-        let turn = async {
-            match self.query.kind {
-                Kind::Pod | Kind::Node => self.settings.paces.watches.next_turn().await,
-                _ => self.settings.paces.watches.turn(&self.tenant).await,
-            }
-        };
+    /// One that came while all was well must not cut the next pause short.
+    fn forget_nudge(&self) {
+        self.nudge.notified().now_or_never();
+    }
+
+    /// A nudge ends the wait: a new pod's read, or a renewed token. The node's own watches go first.
+    async fn wait_for_turn(&self, say_so_at: Instant, fault: Fault) {
+        let paces = &self.settings.paces;
+        let is_nodes_own = matches!(self.query.kind, Kind::Pod | Kind::Node);
+        let turn =
+            async { if is_nodes_own { paces.own_watch().await } else { paces.watch(self.tenant.namespace()).await } };
+        // The API server may be well again. If it is not, the watch of pods makes every volume stale.
         let say_so = async {
-            sleep_until(good_at + PATIENCE).await;
-            self.feed.lock().set_fault(Some(fault));
+            sleep_until(say_so_at).await;
+            if is_nodes_own {
+                self.feed.lock().set_fault(Some(fault));
+            } else {
+                self.feed.lock().set_queued();
+            }
             std::future::pending().await
         };
         tokio::select! {

@@ -92,7 +92,7 @@ pub(super) enum Step<'a> {
 
 impl Stop {
     /// Whether a fetch that counts on no earlier commit may do better, as when files have moved into the subdirectory.
-    fn may_be_for_asking_less(&self) -> bool {
+    fn calls_for_a_whole_fetch(&self) -> bool {
         matches!(
             self,
             Self::Other(ResolveError::Unanswered { cause: Cause::Unexpected | Cause::NotFound | Cause::TooLarge, .. })
@@ -152,7 +152,8 @@ impl Fetcher {
         };
         let request = self.request(fetch, known, tenant);
         let mut outcome = self.fetch_tree(fetch, &request, earlier, tenant, &on_step).await;
-        if earlier.is_some() && !target.lock().is_empty() && outcome.as_ref().is_err_and(Stop::may_be_for_asking_less) {
+        if earlier.is_some() && !target.lock().is_empty() && outcome.as_ref().is_err_and(Stop::calls_for_a_whole_fetch)
+        {
             outcome = self.fetch_tree(fetch, &request, None, tenant, &on_step).await;
         }
         if let Err(Stop::NoBlobs(_)) = outcome {

@@ -44,8 +44,10 @@ impl Snapshot {
     /// The memory that its namespace is charged for it.
     pub fn weight(&self) -> u64 {
         let per_entry = size_of::<TreeEntry>() + 2 * size_of::<Bytes>() + OVERHEAD;
-        let entries = self.tree.entries.iter().map(|entry| entry.path.len() + entry.data.len() + per_entry);
-        let structure = self.structure.iter().map(|object| object.data.len() + size_of::<GitObject>() + OVERHEAD);
+        let entries =
+            self.tree.entries.iter().map(|entry| entry.path.len() + entry.id.len() + entry.data.len() + per_entry);
+        let structure =
+            self.structure.iter().map(|object| object.id.len() + object.data.len() + size_of::<GitObject>() + OVERHEAD);
         entries.chain(structure).sum::<usize>() as u64
     }
 }

@@ -22,6 +22,7 @@ pub(super) async fn run(
 ) -> Result<UnpackReply, Failure> {
     let mut child = Child::start(cgroup, bounds, Vec::new()).await?;
     let held = earlier.clone();
+    let pack_count = request.pack_bytes.len();
     let frame = move || {
         if let Some(held) = held {
             request.structure.clone_from(&held.structure);
@@ -31,11 +32,18 @@ pub(super) async fn run(
     };
     child.send(std::iter::once(blocking(frame).await).chain(packs)).await;
     let mut reply = next_reply(&mut child).await?;
-    if !reply.bases.is_empty() {
+    // It may ask once for each pack.
+    for _ in 0..pack_count {
+        if reply.bases.is_empty() {
+            break;
+        }
         let ids: BTreeSet<_> = reply.bases.into_iter().collect();
         let bases: Option<Vec<_>> = ids.iter().map(|id| earlier.as_ref()?.blob(id)).collect();
         child.send(bases.ok_or_else(Failure::garbled)?).await;
         reply = next_reply(&mut child).await?;
+    }
+    if !reply.bases.is_empty() {
+        return Err(Failure::garbled());
     }
     child.end().await.map(|()| reply)
 }

@@ -121,7 +121,7 @@ pub struct UnpackRequest {
     pub held_blobs: Vec<HeldBlob>,
 }
 
-/// A tree, or the blobs that are lacking for it, or else a fault. One that asks for `bases` may come first.
+/// A tree, or the blobs that are lacking for it, or else a fault. For each pack, one that asks for `bases` may come first.
 #[derive(Clone, PartialEq, Message)]
 #[prost(skip_debug)]
 pub struct UnpackReply {

@@ -134,7 +134,7 @@ impl<'a> Remote<'a> {
 
     /// Gives `take` a pack with that one commit, part by part.
     ///
-    /// It lacks the objects of the commit that is `held`, and may have deltas on them. Without such deltas, git sends all.
+    /// The pack leaves out what the `held` commit has, and may have deltas on that. Git does so only for a thin pack.
     pub fn fetch_commit(&mut self, id: &str, without_blobs: bool, held: Option<&str>, take: Take) -> Result<(), Error> {
         if !self.offer.is_version_2 {
             return self.fetch_in_version_0(id, held.filter(|_| self.offer.is_shallow), take);

@@ -36,7 +36,8 @@ impl Follower {
         let problem = outcome.err().or_else(|| self.lag());
         // While it only waits, a stale volume stays stale.
         let is_undecided = problem.is_none() && progress == Some(Reached::Waiting);
-        if !is_undecided {
+        let only_awaits_watch = problem.is_none() && self.is_queued();
+        if !is_undecided && !only_awaits_watch {
             let Shared { context, target, .. } = &*self.shared;
             self.health.set(context, target, self.shared.pod().found().as_deref(), problem);
         }
@@ -63,6 +64,10 @@ impl Follower {
         }
     }
 
+    fn is_queued(&self) -> bool {
+        self.pipeline().is_some_and(|pipeline| pipeline.sources.is_queued())
+    }
+
     pub(super) fn pipeline(&self) -> Option<&Pipeline> {
         if let Phase::Following { pipeline, .. } = &self.phase { Some(pipeline) } else { None }
     }
@@ -87,6 +92,9 @@ impl Follower {
                         (Reason::ReloadFailed, format!("the files changed, but {why}"))
                     }
                 }
+            }
+            (None, _) if self.is_queued() => {
+                (Reason::Pending, "its watch was broken, and waits for its turn to open again (reconnectRate)".into())
             }
             (None, _) => (Reason::Pending, String::new()),
         };

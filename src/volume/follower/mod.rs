@@ -204,12 +204,17 @@ impl Follower {
             Lookup::NotListedYet => Ok(Reached::Waiting),
             Lookup::Found(pod) => self.catch_up(&pod).await,
         };
+        let is_current = matches!(outcome, Ok(Reached::Current));
         self.conclude(outcome, began);
         if let Err(error) = self.remove_old_version().await {
             self.conclude(Err(error), began);
         }
         if let Some(content) = self.held_content() {
-            content.lock().repay();
+            let mut content = content.lock();
+            content.repay();
+            if !is_current && self.health.trouble().is_some() {
+                content.release_old_tree();
+            }
         }
     }
 
@@ -235,7 +240,7 @@ impl Follower {
     async fn catch_up(&mut self, pod: &Arc<Pod>) -> Result<Reached, Error> {
         let content = self.content(pod).await?;
         let spec = self.spec(pod).await?;
-        content.lock().suit(&spec);
+        content.lock().configure(&spec);
         if spec.updates == Updates::Never {
             self.phase = Phase::Held { content };
             return Ok(Reached::Current);
@@ -282,6 +287,7 @@ impl Follower {
             return Box::pin(self.roll(&work)).await;
         }
         let outcome = self.update(&work).await;
+        // A volume with a stake that finds no free room tries again with its namespace's spare room.
         let loan = content.lock().ask_for_loan().filter(|_| outcome.as_ref().is_err_and(Error::is_lack_of_room));
         let Some(loan) = OptionFuture::from(loan).await else { return outcome };
         content.lock().take_loan(loan);

@@ -105,7 +105,7 @@ impl Follower {
         let shared = self.shared.clone();
         let content = work.content.clone();
         let steps = move || {
-            content.lock().charge_for_now(&shared.open_root()?)?;
+            content.lock().settle_charge(&shared.open_root()?)?;
             shared.set_good_copy(None)
         };
         work.tenant.blocking(steps).await?;
@@ -132,7 +132,7 @@ impl Follower {
         };
         if digest != order.good() && !matches!(order, Order::Keep(_)) {
             let prepared = self.prepare(work, order.good(), digest, &rendition).await;
-            // Or the copies of pods that all wait for room would be what takes it.
+            // Drop the copy, or the copies of waiting pods would fill the room that they all wait for.
             if prepared.is_err() && matches!(order, Order::Prepare(_)) {
                 self.drop_copy(work).await?;
             }
