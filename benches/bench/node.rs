@@ -192,6 +192,11 @@ pub fn resident_mib() -> f64 {
     support::resident_kib(&process()) as f64 / 1024.0
 }
 
+/// The part of that which is its own, and not the binary's pages in the page cache.
+pub fn private_mib() -> f64 {
+    support::kib_in_status(&process(), "RssAnon:") as f64 / 1024.0
+}
+
 pub fn pid() -> Pid {
     Pid::from_raw(process().file_name().unwrap().to_str().unwrap().parse().unwrap())
 }

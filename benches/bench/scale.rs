@@ -11,7 +11,7 @@ use nix::sys::signal::{Signal, kill};
 use serde_json::{Value, json};
 
 use crate::{
-    node::{Bench, NAMESPACE, Pod, cpu_time, data, driver_requests, pid, process, resident_mib},
+    node::{Bench, NAMESPACE, Pod, cpu_time, data, driver_requests, pid, private_mib, process, resident_mib},
     observer::Observer,
     report::{PAIRS, Report, Spread, Target},
     support::{config_map, eventually, pod},
@@ -29,6 +29,7 @@ pub fn idle(report: &mut Report) {
     let size = fs::metadata(process().join("exe")).unwrap().len();
     report.measure("image, unpacked", size as f64 / f64::from(1 << 20), "MiB", Target::AtMost(18.0));
     report.measure("resident, idle", resident_mib(), "MiB", Target::AtMost(10.0));
+    report.measure("… of which private", private_mib(), "MiB", Target::None);
 }
 
 /// By the audit log: the driver's watches of ConfigMaps, and whatever is no watch.
@@ -92,15 +93,18 @@ pub fn thousand_volumes(node: &Bench, report: &mut Report) {
     let idle = resident_mib();
 
     let mut watches = 0.0;
+    let mut private = 0.0;
     let [(at_100, one_at_100), (at_1000, one_at_1000)] = [&volumes[..100], &volumes[100..]].map(|batch| {
         let since = Timestamp::now();
         publish(node, batch);
         sleep(Duration::from_secs(2));
         watches += requests(since)[0];
+        private = private_mib();
         (resident_mib(), one_more(node, &pods[0]))
     });
     report.measure("watches for 1,000 volumes of 10 pods over 250 objects", watches, "", Target::AtMost(250.0));
     report.measure("resident, 1,000 volumes", at_1000, "MiB", Target::AtMost(24.0));
+    report.measure("… of which private", private, "MiB", Target::None);
     report.measure("memory for 1,000 volumes / for 100", (at_1000 - idle) / (at_100 - idle), "×", Target::AtMost(10.0));
     report.measure(
         "one publish beside 1,000 volumes / beside 100, p50",

@@ -5,14 +5,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-use csi_projector::{
-    fs::{atomic, tmpfs},
-    projection::{File, Files},
-};
+use csi_projector::fs::{atomic, tmpfs};
 use serde_json::{Value, json};
 
 use crate::{
-    floor::Floor,
+    floor::{Floor, one_file, ten_files, whole_volume},
     node::{Bench, Pod, data},
     observer::Observer,
     report::{FLOOR, LEFT_ALONE, NUDGED, OURS, Report, Target},
@@ -48,7 +45,9 @@ pub fn single(node: &Bench, report: &mut Report) {
         volume("secret", json!({"secret": "ours"})),
         volume("label", json!({"configMap": "still", "sources": label})),
     ];
-    node.create(&["ours", "floor", "still"].map(|name| [edits[0].3(name, ""), edits[1].3(name, "")]).concat());
+    node.create(
+        &["ours", "floor", "layout", "still"].map(|name| [edits[0].3(name, ""), edits[1].3(name, "")]).concat(),
+    );
     // A label's change makes the kubelet sync the pod, so the floor's pod gives it as much to do.
     let pods = node.start(&[
         pod("ours", &volumes),
@@ -57,15 +56,16 @@ pub fn single(node: &Bench, report: &mut Report) {
     assert!(node.get("pods/ours")["status"].to_string().contains("projector.csi/Current"), "the condition is off");
 
     for (what, plural, volume, edit) in edits {
-        let floor = Floor::watch(node, plural, "floor");
+        let floor = Floor::watch(node, plural, "floor", one_file);
+        let layout = (what == "ConfigMap").then(|| Floor::watch(node, plural, "layout", whole_volume));
         let ours = Observer::new([pods[0].ours(volume).join("k0")]);
-        let mut samples = [Vec::new(), Vec::new()];
-        for round in 0..SAMPLES {
-            let stamp = stamp(round);
-            let first = fastrand::usize(..2);
-            for side in [first, 1 - first] {
-                let observer = [floor.announce(&stamp), &ours][side];
-                let write = node.write(&edit(["floor", "ours"][side], &stamp));
+        let mut samples = [(); 3].map(|()| Vec::new());
+        for stamp in (0..SAMPLES).map(stamp) {
+            let mut sides = vec![(0, "floor", floor.announce(&stamp)), (1, "ours", &ours)];
+            sides.extend(layout.as_ref().map(|layout| (2, "layout", layout.announce(&stamp))));
+            fastrand::shuffle(&mut sides);
+            for (side, name, observer) in sides {
+                let write = node.write(&edit(name, &stamp));
                 sleep(PACE);
                 samples[side].push(observer.time(node, &stamp, write));
             }
@@ -79,6 +79,15 @@ pub fn single(node: &Bench, report: &mut Report) {
         let target = Target::AtMost(if what == "ConfigMap" { 1.08 } else { 1.25 });
         report.measure(&format!("{what} update / the floor, p50"), ours.p50 / floor.p50, "×", target);
         report.measure(&format!("{what} update / the floor, p99"), ours.p99 / floor.p99, "×", Target::AtMost(2.0));
+        if layout.is_some() {
+            let layout = report.timing("ConfigMap, a bare watch that writes all ten files", &samples[2]);
+            report.measure(
+                "a bare watch that writes all ten files / the floor, p50",
+                layout.p50 / floor.p50,
+                "×",
+                Target::None,
+            );
+        }
     }
     node.delete_pods();
 }
@@ -131,23 +140,12 @@ pub fn fan_out(node: &Bench, report: &mut Report) {
     let pod = &node.start(&[pod("fan", &[])])[0];
     let names = (0..200).map(|i| format!("v{i}")).collect::<Vec<_>>();
     node.at_once(names.iter().map(|name| node.publish(pod, name, json!({"configMap": "fan"}))));
-    let floor = Floor::watch(node, "configmaps", "fan-floor");
+    let floor = Floor::watch(node, "configmaps", "fan-floor", one_file);
     let ours = Observer::new(names.iter().map(|name| pod.ours(name).join("k0")));
 
     let options = tmpfs::Options { source: "bench", bytes: 1 << 20, inodes: 100, selinux_context: None };
     let mounts: Vec<_> = names.iter().map(|_| tmpfs::Detached::new(&options).unwrap()).collect();
-    let mut files = Files::default();
-    for (name, text) in data("", 1024).as_object().unwrap() {
-        let file = File {
-            data: text.as_str().unwrap().to_owned().into(),
-            mode: 0o644,
-            uid: 0,
-            gid: 0,
-            is_link: false,
-            secret: false,
-        };
-        files.insert(name.parse().unwrap(), file).unwrap();
-    }
+    let files = ten_files("");
     let mut samples = [(); 3].map(|()| Vec::new());
     for stamp in (0..100).map(stamp) {
         sleep(PACE);

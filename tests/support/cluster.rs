@@ -149,8 +149,12 @@ pub fn driver_in(processes: &Path) -> Option<String> {
 }
 
 pub fn resident_kib(process: &Path) -> i64 {
+    kib_in_status(process, "VmRSS:")
+}
+
+pub fn kib_in_status(process: &Path, field: &str) -> i64 {
     let status = fs::read_to_string(process.join("status")).unwrap();
-    status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.split_whitespace().next()?.parse().ok()).unwrap()
+    status.lines().find_map(|line| line.strip_prefix(field)?.split_whitespace().next()?.parse().ok()).unwrap()
 }
 
 pub fn kill_driver() {

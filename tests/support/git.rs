@@ -217,6 +217,7 @@ async fn answer(request: Request<Incoming>, root: &Path, rules: &Mutex<Rules>) -
     command.env("PATH_INFO", &*path).env("QUERY_STRING", head.uri.query().unwrap_or_default());
     command
         .env("CONTENT_TYPE", header("content-type").unwrap_or_default())
+        .env("HTTP_CONTENT_ENCODING", header("content-encoding").unwrap_or_default())
         .env("HTTP_GIT_PROTOCOL", header("git-protocol").filter(|_| !rules.is_old).unwrap_or_default());
     let mut backend = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
     backend.stdin.take().unwrap().write_all(&body).unwrap();

@@ -161,6 +161,8 @@ impl Follower {
 
     /// Runs until its task is aborted, which is safe at any point.
     pub async fn run(mut self) {
+        // The answer to the publish goes out first.
+        tokio::task::yield_now().await;
         loop {
             self.due().await;
             // Boxed, so that an idle follower stays small.
