@@ -97,7 +97,7 @@ fn from_the_last_release_and_back_no_reader_sees_a_gap_and_every_edit_lands() {
     command("hack/released", &["build"], "").unwrap();
     let _node = alone();
     eventually("a quiet node", || when(traces(), Vec::is_empty));
-    let _reinstall = Reinstall;
+    let reinstall = Reinstall;
     uninstall();
     eventually("the driver to go", || when(driver_pid(), Option::is_none));
     command("hack/released", &["install"], "").unwrap();
@@ -137,6 +137,9 @@ fn from_the_last_release_and_back_no_reader_sees_a_gap_and_every_edit_lands() {
         [&old, &new].iter().for_each(|pod| pod.sees(&path, &format!("{last:06}")));
     }
     space.kubectl(&["delete", "pods", "--all"]);
+    // The release does not know a selector's list of its objects. The next upgrade removes those.
+    eventually("the volumes to go", || when(traces(), |left| left.iter().all(|trace| trace.ends_with(".members"))));
+    drop(reinstall);
     old.leaves_nothing();
     new.leaves_nothing();
 }
