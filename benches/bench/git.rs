@@ -48,6 +48,8 @@ fn following(name: &str) -> Value {
 
 fn git(dir: &Path, args: &[&str]) {
     let mut command = Command::new("git");
+    // Without these, git waits for a lookup of the machine's name.
+    command.args(["-c", "user.name=bench", "-c", "user.email=bench@example.com"]);
     assert!(command.args(args).current_dir(dir).env("GIT_CONFIG_GLOBAL", "/dev/null").status().unwrap().success());
 }
 
