@@ -217,7 +217,9 @@ impl Repositories {
             never = clocks => never,
         };
         // A server that cannot leave out what we have may only seem to be down. So it is next asked for everything.
-        known.snapshot.take_if(|_| fetched.is_err() && has_news.load(Relaxed));
+        // That would not help where room was lacking.
+        let lacked_room = matches!(fetched, Err(ResolveError::Unanswered { cause: Cause::NoRoom, .. }));
+        known.snapshot.take_if(|_| fetched.is_err() && !lacked_room && has_news.load(Relaxed));
         match fetched? {
             Fetched::Unchanged => {}
             Fetched::Commit { target, tree: Err(fault) } => {
