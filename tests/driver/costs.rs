@@ -130,6 +130,8 @@ async fn a_commit_downloads_only_what_it_changes_in_both_versions_and_whatever_b
         let server = varied(100_000);
         let work = server.root().join("team/app.git");
         let commit = |script: &str| {
+            // The server would fail a fetch while its packs are replaced.
+            let _no_requests = server.rules.lock();
             shell(&work, &format!("{script}; git add -A"));
             server.git(&["commit", "-qm", "change", "--allow-empty"]);
         };
