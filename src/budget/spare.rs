@@ -16,7 +16,8 @@ struct State {
     charge: Charge,
     /// How many stakes there are of each size.
     stakes: BTreeMap<u64, usize>,
-    is_lent: bool,
+    /// The part of the room that is in a borrower's charge, and so not in this one.
+    lent: u64,
 }
 
 /// One volume's need of the spare room, which is as large as the largest.
@@ -36,7 +37,7 @@ impl Tenant {
     pub fn stake(self: &Arc<Self>) -> Stake {
         let mut known = self.spare.lock();
         let spare = known.upgrade().unwrap_or_else(|| {
-            let state = State { charge: self.charge(), stakes: BTreeMap::new(), is_lent: false };
+            let state = State { charge: self.charge(), stakes: BTreeMap::new(), lent: 0 };
             Arc::new(Spare { state: Mutex::new(state), turn: Arc::default() })
         });
         *known = Arc::downgrade(&spare);
@@ -54,19 +55,19 @@ impl State {
     /// Without room to grow it keeps what it has.
     fn fit(&mut self) -> Result<(), Exceeded> {
         let largest = self.stakes.last_key_value().map_or(0, |(bytes, _)| *bytes);
-        if self.is_lent { Ok(()) } else { self.charge.resize(largest) }
+        self.charge.resize(largest.saturating_sub(self.lent))
     }
 }
 
 impl Stake {
-    /// The stake has its new size even if the room for that is lacking. While the room is lent, that is not checked.
+    /// The stake has its new size even if the room for that is lacking.
     pub fn resize(&mut self, bytes: u64) -> Result<(), Exceeded> {
         let mut state = self.spare.state.lock();
         state.forget(std::mem::replace(&mut self.bytes, bytes));
         *state.stakes.entry(bytes).or_default() += 1;
         // Another volume's lack is no reason to refuse this one.
         state.fit().or_else(|_| {
-            let enough = bytes.max(state.charge.bytes());
+            let enough = bytes.saturating_sub(state.lent).max(state.charge.bytes());
             state.charge.resize(enough)
         })
     }
@@ -90,7 +91,7 @@ impl Loan {
     /// Moves the spare room into `charge`, so that nobody else can take it on the way.
     pub fn pay_out(&self, charge: &mut Charge) {
         let mut state = self.spare.state.lock();
-        state.is_lent = true;
+        state.lent += state.charge.bytes();
         charge.force(charge.bytes() + state.charge.bytes());
         state.charge.force(0);
     }
@@ -98,7 +99,10 @@ impl Loan {
     /// Moves back what `charge` has beyond `kept`.
     pub fn repay(self, charge: &mut Charge, kept: u64) {
         let kept = kept.min(charge.bytes());
-        self.spare.state.lock().charge.force(charge.bytes() - kept);
+        let mut state = self.spare.state.lock();
+        let room = state.charge.bytes() + charge.bytes() - kept;
+        state.charge.force(room);
+        state.lent = 0;
         charge.force(kept);
     }
 }
@@ -106,7 +110,7 @@ impl Loan {
 impl Drop for Loan {
     fn drop(&mut self) {
         let mut state = self.spare.state.lock();
-        state.is_lent = false;
+        state.lent = 0;
         let _ = state.fit();
     }
 }
@@ -143,5 +147,24 @@ mod tests {
         assert_eq!(budget.used(), 20);
         drop(small);
         assert_eq!(budget.used(), 0);
+    }
+
+    #[test]
+    fn a_stake_that_comes_while_the_room_is_lent_pays_for_what_it_adds() {
+        let share = Share::new(Size(100), "--flag");
+        let budget = Budget::new(share, share);
+        let tenant = budget.tenant("a");
+        let [mut borrower, mut newcomer] = [tenant.stake(), tenant.stake()];
+        borrower.resize(30).unwrap();
+        let mut volume = tenant.charge();
+        volume.resize(50).unwrap();
+        let loan = borrower.borrow().now_or_never().unwrap();
+        loan.pay_out(&mut volume);
+
+        assert!(newcomer.resize(51).is_err());
+        newcomer.resize(45).unwrap();
+        assert_eq!(budget.used(), 95);
+        loan.repay(&mut volume, 50);
+        assert_eq!((volume.bytes(), budget.used()), (50, 95));
     }
 }
