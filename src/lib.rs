@@ -26,4 +26,5 @@ mod status;
 mod task;
 mod tls;
 pub mod volume;
+mod weak_map;
 pub mod yaml;

@@ -3,7 +3,6 @@
 mod spare;
 
 use std::{
-    collections::HashMap,
     sync::{
         Arc, Weak,
         atomic::{AtomicU64, Ordering::Relaxed},
@@ -24,6 +23,7 @@ use crate::{
     metrics::{METRICS, signed},
     model::Size,
     task::{Wakeup, blocking},
+    weak_map::WeakMap,
 };
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -57,7 +57,7 @@ pub struct Budget {
     namespace: Share,
     /// Its lock also guards each tenant's own sum.
     used: Mutex<u64>,
-    tenants: Mutex<HashMap<(String, Purpose), Weak<Tenant>>>,
+    tenants: Mutex<WeakMap<(String, Purpose), Tenant>>,
     /// Turns for the tenants' blocking work.
     turns: Arc<Semaphore>,
     /// How much has been given back since the heap was last trimmed.
@@ -131,26 +131,19 @@ impl Budget {
     }
 
     fn tenant_for(self: &Arc<Self>, namespace: &str, purpose: Purpose, limit: Share) -> Arc<Tenant> {
-        let mut tenants = self.tenants.lock();
-        let key = (namespace.to_owned(), purpose);
-        tenants.get(&key).and_then(Weak::upgrade).unwrap_or_else(|| {
-            tenants.retain(|_, tenant| tenant.strong_count() > 0);
-            let tenant = Arc::new(Tenant {
-                budget: self.clone(),
-                namespace: namespace.to_owned(),
-                limit,
-                used: AtomicU64::new(0),
-                spare: Mutex::default(),
-                requests: Semaphore::new(Tenant::REQUESTS as usize),
-                threads: Arc::new(Semaphore::new(TENANT_THREADS)),
-                reloads: Arc::new(Semaphore::new(2)),
-                commands: Semaphore::new(4),
-                templates: Semaphore::new(1),
-                downloads: Semaphore::new(Tenant::DOWNLOADS as usize),
-                unpacks: Semaphore::new(1),
-            });
-            tenants.insert(key, Arc::downgrade(&tenant));
-            tenant
+        self.tenants.lock().get_or_insert_with((namespace.to_owned(), purpose), || Tenant {
+            budget: self.clone(),
+            namespace: namespace.to_owned(),
+            limit,
+            used: AtomicU64::new(0),
+            spare: Mutex::default(),
+            requests: Semaphore::new(Tenant::REQUESTS as usize),
+            threads: Arc::new(Semaphore::new(TENANT_THREADS)),
+            reloads: Arc::new(Semaphore::new(2)),
+            commands: Semaphore::new(4),
+            templates: Semaphore::new(1),
+            downloads: Semaphore::new(Tenant::DOWNLOADS as usize),
+            unpacks: Semaphore::new(1),
         })
     }
 }

@@ -1,16 +1,14 @@
 //! Spreads out what all nodes would otherwise send at the same moment, as when the API server comes back.
 
 use std::{
-    collections::HashMap,
-    sync::{
-        Arc, Weak,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
     time::Duration,
 };
 
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep_until};
+
+use crate::weak_map::WeakMap;
 
 /// Its waiters get it in the order in which they came.
 type Queue = tokio::sync::Mutex<()>;
@@ -57,7 +55,7 @@ impl Paces {
 pub struct Pace {
     start: Instant,
     period: Duration,
-    of_namespaces: Mutex<HashMap<String, Weak<Queue>>>,
+    of_namespaces: Mutex<WeakMap<String, Queue>>,
     of_node: Queue,
     for_beat: Queue,
 }
@@ -76,7 +74,7 @@ impl Pace {
 
     /// Namespaces get theirs in rotation. Safe to cancel.
     pub async fn turn(&self, namespace: &str) {
-        let of_namespace = self.queue_of(namespace);
+        let of_namespace = self.of_namespaces.lock().get_or_insert_with(namespace.into(), Queue::default);
         let _first_of_namespace = of_namespace.lock().await;
         let _first_of_node = self.of_node.lock().await;
         self.urgent_turn().await;
@@ -89,22 +87,12 @@ impl Pace {
         sleep_until(self.start + self.period.mul_f64(beats + 1.0)).await;
     }
 
-    fn queue_of(&self, namespace: &str) -> Arc<Queue> {
-        let mut queues = self.of_namespaces.lock();
-        queues.get(namespace).and_then(Weak::upgrade).unwrap_or_else(|| {
-            queues.retain(|_, queue| queue.strong_count() > 0);
-            let queue = Arc::default();
-            queues.insert(namespace.into(), Arc::downgrade(&queue));
-            queue
-        })
-    }
-
     fn has_waiters(&self) -> bool {
         self.for_beat.try_lock().is_err() || self.ordinary_waiters() > 0
     }
 
     fn ordinary_waiters(&self) -> usize {
-        self.of_namespaces.lock().values().map(Weak::strong_count).sum()
+        self.of_namespaces.lock().holders()
     }
 }
 

@@ -1,9 +1,6 @@
 //! A pod's reloads as its volumes see them. Equal reloads from one pod's volumes are merged.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, Weak},
-};
+use std::{collections::HashMap, sync::Arc};
 
 use http::HeaderMap;
 use parking_lot::Mutex;
@@ -14,10 +11,10 @@ use tokio::{
 use tracing::Instrument;
 
 use super::{Runtime, Uptime, reload_task::ReloadTask};
-use crate::{budget::Tenant, cluster::Cluster, projection::Reload, task::Wakeup};
+use crate::{budget::Tenant, cluster::Cluster, projection::Reload, task::Wakeup, weak_map::WeakMap};
 
 #[derive(Default)]
-pub struct Reloaders(Mutex<HashMap<(String, Reload), Weak<Reloader>>>);
+pub struct Reloaders(Mutex<WeakMap<(String, Reload), Reloader>>);
 
 /// One kind of reload for one pod. Its task ends with the last volume that holds it.
 pub struct Reloader {
@@ -101,10 +98,7 @@ impl Reloaders {
         runtime: Option<&Arc<Runtime>>,
         tenant: &Arc<Tenant>,
     ) -> Arc<Reloader> {
-        let mut reloaders = self.0.lock();
-        let key = (pod_uid.to_owned(), reload.clone());
-        reloaders.get(&key).and_then(Weak::upgrade).unwrap_or_else(|| {
-            reloaders.retain(|_, reloader| reloader.strong_count() > 0);
+        self.0.lock().get_or_insert_with((pod_uid.to_owned(), reload.clone()), || {
             let desk = Arc::<Desk>::default();
             let pod_changed = Wakeup::default();
             let task = ReloadTask {
@@ -117,9 +111,7 @@ impl Reloaders {
                 tenant: tenant.clone(),
             };
             let span = tracing::error_span!(parent: None, "reload", pod_uid);
-            let reloader = Arc::new(Reloader { task: tokio::spawn(task.run().instrument(span)).abort_handle(), desk });
-            reloaders.insert(key, Arc::downgrade(&reloader));
-            reloader
+            Reloader { task: tokio::spawn(task.run().instrument(span)).abort_handle(), desk }
         })
     }
 }

@@ -1,10 +1,6 @@
 //! Renders templates and makes keystores, each in a child process. Equal jobs of one service account share a run.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, Weak},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
@@ -19,6 +15,7 @@ use crate::{
     memory::{Cgroup, Share, Workers},
     projection::{Answer, AskId},
     sandbox::{self, Bounds, Failure, FileReply, Task},
+    weak_map::WeakMap,
 };
 
 /// The chart's memory limit allows for this many times `--template-memory`.
@@ -39,7 +36,7 @@ pub(super) struct Templates {
     turns: Semaphore,
     cgroup: Option<Arc<Cgroup>>,
     /// The answers that some volume still has.
-    evaluated: Mutex<HashMap<Key, Weak<Evaluated>>>,
+    evaluated: Mutex<WeakMap<Key, Evaluated>>,
 }
 
 /// Who asks, what, and how long the answer may be.
@@ -93,7 +90,7 @@ impl Templates {
         room: u64,
     ) -> Result<Box<dyn Resolution>, ResolveError> {
         let key = (asker.identity.clone(), id, room);
-        let known = || self.evaluated.lock().get(&key).and_then(Weak::upgrade);
+        let known = || self.evaluated.lock().get(&key);
         if let Some(evaluated) = known() {
             return Ok(Box::new(evaluated));
         }
@@ -102,15 +99,10 @@ impl Templates {
         if let Some(evaluated) = known() {
             return Ok(Box::new(evaluated));
         }
-        let evaluated = Arc::new(self.run_job(task, job, asker, room).await?);
+        let evaluated = self.run_job(task, job, asker, room).await?;
         tracing::debug!(?task, "ran a child");
-        if evaluated.may_share {
-            let mut all = self.evaluated.lock();
-            if all.len() == all.capacity() {
-                all.retain(|_, evaluated| evaluated.strong_count() > 0);
-            }
-            all.insert(key, Arc::downgrade(&evaluated));
-        }
+        let evaluated =
+            if evaluated.may_share { self.evaluated.lock().insert(key, evaluated) } else { Arc::new(evaluated) };
         Ok(Box::new(evaluated))
     }
 

@@ -1,16 +1,14 @@
 //! Readers who have each fetched the same content share one copy of it.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, Weak},
-};
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 
 use super::Watched;
+use crate::weak_map::WeakMap;
 
 /// By uid.
-pub(super) struct Copies<T>(Mutex<HashMap<String, Weak<T>>>);
+pub(super) struct Copies<T>(Mutex<WeakMap<String, T>>);
 
 impl<T: Watched> Copies<T> {
     pub fn new() -> Self {
@@ -19,14 +17,10 @@ impl<T: Watched> Copies<T> {
 
     pub fn share(&self, item: T) -> Arc<T> {
         let mut copies = self.0.lock();
-        if let Some(copy) = copies.get(&item.metadata().uid).and_then(Weak::upgrade).filter(|copy| **copy == item) {
-            return copy;
+        let uid = &item.metadata().uid;
+        match copies.get(uid) {
+            Some(copy) if *copy == item => copy,
+            _ => copies.insert(uid.clone(), item),
         }
-        if copies.len() == copies.capacity() {
-            copies.retain(|_, copy| copy.strong_count() > 0);
-        }
-        let item = Arc::new(item);
-        copies.insert(item.metadata().uid.clone(), Arc::downgrade(&item));
-        item
     }
 }

@@ -44,6 +44,14 @@ pub(super) struct Position {
     pub version: u64,
 }
 
+#[derive(PartialEq)]
+enum Health {
+    Well,
+    /// Its watch waits for a turn to open again.
+    Queued,
+    Failing(Fault),
+}
+
 pub(super) struct Feed<T> {
     /// `None` until the first list.
     position: Option<Position>,
@@ -54,9 +62,7 @@ pub(super) struct Feed<T> {
     withheld: BTreeMap<String, u64>,
     /// Looked for only when the newest item has gone, or an older one has come.
     newest_version: OnceCell<Option<u64>>,
-    fault: Option<Fault>,
-    /// Set while its watch waits for a turn to open again.
-    is_queued: bool,
+    health: Health,
     charge: Charge,
     max_bytes: Size,
     pub subscribers: HashMap<u64, Subscriber>,
@@ -99,8 +105,7 @@ impl<T: Watched> Feed<T> {
             items: BTreeMap::new(),
             withheld: BTreeMap::new(),
             newest_version: OnceCell::new(),
-            fault: None,
-            is_queued: false,
+            health: Health::Well,
             charge,
             max_bytes,
             subscribers: HashMap::new(),
@@ -145,23 +150,30 @@ impl<T: Watched> Feed<T> {
     }
 
     pub fn fault(&self) -> Option<&Fault> {
-        self.fault.as_ref()
-    }
-
-    pub fn set_fault(&mut self, fault: Option<Fault>) {
-        let was_queued = std::mem::take(&mut self.is_queued);
-        if std::mem::replace(&mut self.fault, fault) != self.fault || was_queued {
-            self.wake(None);
+        match &self.health {
+            Health::Failing(fault) => Some(fault),
+            Health::Well | Health::Queued => None,
         }
     }
 
-    pub fn is_queued(&self) -> bool {
-        self.is_queued
+    pub fn set_fault(&mut self, fault: Option<Fault>) {
+        self.set_health(fault.map_or(Health::Well, Health::Failing));
     }
 
-    /// Until the next call of [`Self::set_fault`].
+    pub fn is_queued(&self) -> bool {
+        self.health == Health::Queued
+    }
+
+    /// Until the next call of [`Self::set_fault`]. A fault stays.
     pub fn set_queued(&mut self) {
-        if self.fault.is_none() && !std::mem::replace(&mut self.is_queued, true) {
+        if self.health == Health::Well {
+            self.set_health(Health::Queued);
+        }
+    }
+
+    fn set_health(&mut self, health: Health) {
+        if self.health != health {
+            self.health = health;
             self.wake(None);
         }
     }

@@ -1,10 +1,6 @@
 //! What the workloads' tasks ask of the API server. Each namespace has its own lane, so none can crowd another out.
 
-use std::{
-    collections::{BTreeSet, HashMap},
-    sync::{Arc, Weak},
-    time::Duration,
-};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use http::{Request, header};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
@@ -23,6 +19,7 @@ use crate::{
     model::{Condition, names, short_digest},
     retry::Backoff,
     rollout::{Entry, Halt, Write},
+    weak_map::WeakMap,
 };
 
 const AT_ONCE: usize = 64;
@@ -39,7 +36,7 @@ pub struct Requests {
     driver: String,
     term: Term,
     turns: Semaphore,
-    lanes: Mutex<HashMap<String, Weak<Lane>>>,
+    lanes: Mutex<WeakMap<String, Lane>>,
     next_note_at: Mutex<Instant>,
 }
 
@@ -85,13 +82,9 @@ impl Requests {
     }
 
     pub fn lane(&self, namespace: &str) -> Arc<Lane> {
-        let mut lanes = self.lanes.lock();
-        lanes.get(namespace).and_then(Weak::upgrade).unwrap_or_else(|| {
-            lanes.retain(|_, lane| lane.strong_count() > 0);
-            let turns = Semaphore::new(AT_ONCE_IN_A_NAMESPACE);
-            let lane = Arc::new(Lane { turns, next_note_at: Mutex::new(Instant::now()) });
-            lanes.insert(namespace.into(), Arc::downgrade(&lane));
-            lane
+        self.lanes.lock().get_or_insert_with(namespace.into(), || Lane {
+            turns: Semaphore::new(AT_ONCE_IN_A_NAMESPACE),
+            next_note_at: Mutex::new(Instant::now()),
         })
     }
 

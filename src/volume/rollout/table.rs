@@ -1,9 +1,6 @@
 //! What passes between one pod's volumes and its conductor.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    sync::{Arc, Weak},
-};
+use std::{collections::BTreeMap, sync::Arc};
 
 use parking_lot::Mutex;
 use tokio::task::AbortHandle;
@@ -14,11 +11,12 @@ use crate::{
     rollout::{Ledger, Order, Sight, Situation},
     task::Wakeup,
     volume::{context::Context, shared::Shared},
+    weak_map::WeakMap,
 };
 
 /// By the pod's uid.
 #[derive(Default)]
-pub(in crate::volume) struct Tables(Mutex<HashMap<String, Weak<Conducted>>>);
+pub(in crate::volume) struct Tables(Mutex<WeakMap<String, Conducted>>);
 
 /// The conductor ends with the last volume that holds this.
 pub(super) struct Conducted {
@@ -66,16 +64,12 @@ impl State {
 
 impl Tables {
     pub(super) fn get(&self, context: &Arc<Context>, pod_uid: &str) -> Arc<Conducted> {
-        let mut tables = self.0.lock();
-        tables.get(pod_uid).and_then(Weak::upgrade).unwrap_or_else(|| {
-            tables.retain(|_, table| table.strong_count() > 0);
+        self.0.lock().get_or_insert_with(pod_uid.into(), || {
             let table = Arc::<Table>::default();
             let conductor = Conductor::new(context, pod_uid, &table);
             let span = tracing::error_span!(parent: None, "rollout", pod_uid);
             let task = tokio::spawn(conductor.run().instrument(span)).abort_handle();
-            let conducted = Arc::new(Conducted { table, task });
-            tables.insert(pod_uid.into(), Arc::downgrade(&conducted));
-            conducted
+            Conducted { table, task }
         })
     }
 }
