@@ -237,8 +237,12 @@ fn a_list_of_actions_runs_in_order_with_a_named_port_and_a_header_from_a_secret(
     space.apply(&[secret("admin", json!({"token": "t\n"}))]);
     space.start(&objects);
     space.apply(&[config_map("app", json!({"new": ""}))]);
-    assert!(space.condition("web", "ReloadFailed").contains("it exited with 1: not good"));
+    let failure = space.condition("web", "ReloadFailed");
+    assert!(failure.contains("it exited with 1: not good"), "{failure}");
     space.apply(&[config_map("app", json!({"new": "", "good": ""}))]);
     space.condition("web", "Current");
-    assert_eq!(requests(&space, 2), ["exec", "POST / 127.0.0.1 Bearer t a"]);
+    // A try for the first edit that is under way may find the second, which is then reloaded once more.
+    let once = ["exec", "POST / 127.0.0.1 Bearer t a"];
+    let seen = requests(&space, 2);
+    assert!(seen == once || seen == once.repeat(2), "{seen:?}");
 }

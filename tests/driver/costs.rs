@@ -233,18 +233,24 @@ async fn a_git_volume_that_grows_leaves_the_spare_room_to_the_others() {
     driver.reaches(&pod, "small", "current").await;
 }
 
+/// Gives the pod so many volumes, each named after its own ConfigMap, and then ends their watches.
+async fn cut_off_volumes(driver: &Driver, pod: &Pod, count: usize) -> Vec<String> {
+    let names: Vec<_> = (0..count).map(|i| format!("c{i}")).collect();
+    for name in &names {
+        driver.config_map("shop", name, json!({"key": "one"}));
+        driver.publish(pod, name, json!({"configMap": name})).await.unwrap();
+    }
+    driver.watches(count).await;
+    driver.api.state().end_watches();
+    names
+}
+
 #[tokio::test]
 #[ignore = "needs root"]
 async fn after_an_outage_watches_take_turns_and_say_so_but_a_new_pod_does_not_wait() {
     let driver = Driver::with(&["--reconnect-rate=0.1"]).await;
     let old = driver.pod("shop", "old");
-    let names: Vec<_> = (0..20).map(|i| format!("c{i}")).collect();
-    for name in &names {
-        driver.config_map("shop", name, json!({"key": "one"}));
-        driver.publish(&old, name, json!({"configMap": name})).await.unwrap();
-    }
-    driver.watches(20).await;
-    driver.api.state().end_watches();
+    let names = cut_off_volumes(&driver, &old, 20).await;
     driver.watches(0).await;
     names.iter().for_each(|name| driver.config_map("shop", name, json!({"key": "two"})));
 
@@ -266,13 +272,7 @@ async fn after_an_outage_watches_take_turns_and_say_so_but_a_new_pod_does_not_wa
 async fn while_the_api_server_is_well_a_volume_whose_watch_waits_is_pending_and_not_stale() {
     let driver = Driver::with(&["--reconnect-rate=2"]).await;
     let pod = driver.pod("shop", "web");
-    let names: Vec<_> = (0..14).map(|i| format!("c{i}")).collect();
-    for name in &names {
-        driver.config_map("shop", name, json!({"key": "one"}));
-        driver.publish(&pod, name, json!({"configMap": name})).await.unwrap();
-    }
-    driver.watches(14).await;
-    driver.api.state().end_watches();
+    let names = cut_off_volumes(&driver, &pod, 14).await;
     let is_pending = |name: &String| driver.state(&pod, name) == "pending";
     eventually("one to wait", || names.iter().find(|name| is_pending(name)).ok_or(())).await;
     for name in &names {
