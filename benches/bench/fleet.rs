@@ -168,11 +168,16 @@ fn across_a_restart(node: &Bench, report: &mut Report, targets: &[PathBuf], roun
     wait_until_all_say_current();
 
     let requests = driver_requests(since);
-    let peak_of = |verbs: &[&str]| {
-        peak(&requests.iter().filter(|request| verbs.iter().any(|verb| request["verb"] == *verb)).collect::<Vec<_>>())
+    // With no resources named, all count.
+    let peak_of = |verb: &str, resources: &[&str]| {
+        let is_meant = |request: &&Value| {
+            request["verb"] == verb
+                && (resources.is_empty() || resources.iter().any(|each| request["objectRef"]["resource"] == *each))
+        };
+        peak(&requests.iter().filter(is_meant).collect::<Vec<_>>())
     };
     let label = if is_paced { "50 nodes reconnect" } else { "the same with reconnectRate 1000" };
-    let watches = peak_of(&["watch"]);
+    let watches = peak_of("watch", &[]);
     let mut measure =
         |what: &str, value, unit, target| report.measure(&format!("{label}: {what}"), value, unit, target);
     measure("watches in the busiest second", watches, "", Target::None);
@@ -182,8 +187,10 @@ fn across_a_restart(node: &Bench, report: &mut Report, targets: &[PathBuf], roun
         "",
         if is_paced { Target::AtMost(10_000.0) } else { Target::None },
     );
-    measure("lists in the busiest second", peak_of(&["list"]), "", Target::None);
-    measure("writes in the busiest second", peak_of(&["patch", "create"]), "", Target::None);
+    measure("lists of objects in the busiest second", peak_of("list", &["configmaps"]), "", Target::None);
+    measure("lists of pods in the busiest second", peak_of("list", &["pods"]), "", Target::None);
+    measure("conditions in the busiest second", peak_of("patch", &["pods"]), "", Target::None);
+    measure("events in the busiest second", peak_of("create", &["events"]), "", Target::None);
     measure("until all 1,500 volumes are current", until_current, "s", Target::None);
 }
 
