@@ -18,6 +18,9 @@ const CROWD: usize = 8;
 
 /// The node's. Writes do not queue behind watches, or a pod whose watch waits could not say that it is behind.
 pub struct Paces {
+    /// For the list that a broken watch begins with.
+    lists: Pace,
+    /// For the watch's own request. A server that has stalled answers the lists of many turns at once.
     watches: Pace,
     /// For conditions and events, while the node catches up.
     pub writes: Pace,
@@ -25,26 +28,53 @@ pub struct Paces {
     was_cut_off: AtomicBool,
 }
 
+/// The two requests that mend a broken watch.
+#[derive(Clone, Copy)]
+pub enum Step {
+    List,
+    Watch,
+}
+
 impl Paces {
     pub fn new(per_second: f64) -> Self {
-        Self { watches: Pace::new(per_second), writes: Pace::new(per_second), was_cut_off: false.into() }
+        let period = Duration::from_secs_f64(1.0 / per_second);
+        let start = Instant::now() + period.mul_f64(fastrand::f64());
+        Self {
+            lists: Pace::new(start, period),
+            // Soon after, so that a list which is answered promptly costs its watch little time.
+            watches: Pace::new(start + period / 4, period),
+            writes: Pace::new(start + period / 2, period),
+            was_cut_off: false.into(),
+        }
     }
 
     /// For the watch of the node's pods, or of the node.
-    pub async fn own_watch(&self) {
+    pub async fn own_watch(&self, step: Step) {
         self.was_cut_off.store(true, Relaxed);
-        self.watches.urgent_turn().await;
+        self.of(step).urgent_turn().await;
     }
 
     /// For the watch of a volume's source.
-    pub async fn watch(&self, namespace: &str) {
-        self.was_cut_off.fetch_and(self.watches.has_waiters(), Relaxed);
-        self.watches.turn(namespace).await;
+    pub async fn watch(&self, step: Step, namespace: &str) {
+        self.was_cut_off.fetch_and(self.has_waiters(), Relaxed);
+        self.of(step).turn(namespace).await;
     }
 
     /// Whether watches wait after an outage. One reader's trouble does not count.
     pub fn is_catching_up(&self) -> bool {
-        self.watches.ordinary_waiters() >= CROWD || (self.was_cut_off.load(Relaxed) && self.watches.has_waiters())
+        let waiters = self.lists.ordinary_waiters() + self.watches.ordinary_waiters();
+        waiters >= CROWD || (self.was_cut_off.load(Relaxed) && self.has_waiters())
+    }
+
+    fn of(&self, step: Step) -> &Pace {
+        match step {
+            Step::List => &self.lists,
+            Step::Watch => &self.watches,
+        }
+    }
+
+    fn has_waiters(&self) -> bool {
+        self.lists.has_waiters() || self.watches.has_waiters()
     }
 }
 
@@ -61,15 +91,8 @@ pub struct Pace {
 }
 
 impl Pace {
-    fn new(per_second: f64) -> Self {
-        let period = Duration::from_secs_f64(1.0 / per_second);
-        Self {
-            start: Instant::now() + period.mul_f64(fastrand::f64()),
-            period,
-            of_namespaces: Mutex::default(),
-            of_node: Queue::default(),
-            for_beat: Queue::default(),
-        }
+    fn new(start: Instant, period: Duration) -> Self {
+        Self { start, period, of_namespaces: Mutex::default(), of_node: Queue::default(), for_beat: Queue::default() }
     }
 
     /// Namespaces get theirs in rotation. Safe to cancel.
@@ -105,7 +128,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn turns_keep_the_beat_and_no_namespace_waits_for_all_of_anothers() {
-        let pace = Pace::new(2.0);
+        let pace = Pace::new(Instant::now(), Duration::from_millis(500));
         sleep(Duration::from_secs(60)).await;
         let order = Mutex::new(Vec::new());
         let wait = async |name: &'static str| {
@@ -124,12 +147,12 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn the_node_catches_up_after_a_break_of_its_own_watch_or_of_many_but_not_of_a_few() {
         let paces = Paces::new(1.0);
-        let volumes = || join_all(["a"; 5].map(|namespace| paces.watch(namespace)));
+        let volumes = || join_all(["a"; 5].map(|namespace| paces.watch(Step::List, namespace)));
         let soon_after = async || {
             sleep(Duration::from_secs(3)).await;
             paces.is_catching_up()
         };
-        assert!(tokio::join!(biased; volumes(), paces.own_watch(), soon_after()).2);
+        assert!(tokio::join!(biased; volumes(), paces.own_watch(Step::List), soon_after()).2);
         assert!(!paces.is_catching_up());
         assert!(!tokio::join!(volumes(), soon_after()).1);
         assert!(tokio::join!(volumes(), volumes(), volumes(), soon_after()).3);

@@ -94,6 +94,8 @@ pub struct State {
     pub lagging: bool,
     /// How long a list's answer takes to arrive, after it was read.
     pub list_delay: Duration,
+    /// While set, no list's answer arrives.
+    pub lists_stall: bool,
     /// By continue token: the version of a list, and the items that it has yet to give.
     rests_of_lists: Vec<(String, Vec<Value>)>,
     /// How long each event of a watch takes to arrive.
@@ -406,6 +408,7 @@ impl Api {
             (json!({"metadata": {"resourceVersion": version, "continue": more}, "items": page}), state.list_delay)
         };
         tokio::time::sleep(delay).await;
+        self.until(|state| (!state.lists_stall).then_some(())).await;
         whole(&list)
     }
 

@@ -1,6 +1,10 @@
 //! A change costs what it changes: what is left alone, linked, shared or not downloaded, and that the files are right all the same.
 
-use std::{fs, os::unix::fs::MetadataExt, time::Duration};
+use std::{
+    fs,
+    os::unix::fs::MetadataExt,
+    time::{Duration, Instant},
+};
 
 use serde_json::{Value, json};
 use tonic::Code;
@@ -233,15 +237,14 @@ async fn a_git_volume_that_grows_leaves_the_spare_room_to_the_others() {
     driver.reaches(&pod, "small", "current").await;
 }
 
-/// Gives the pod so many volumes, each named after its own ConfigMap, and then ends their watches.
-async fn cut_off_volumes(driver: &Driver, pod: &Pod, count: usize) -> Vec<String> {
+/// Gives the pod so many volumes, each named after its own ConfigMap, and waits for their watches.
+async fn watched_volumes(driver: &Driver, pod: &Pod, count: usize) -> Vec<String> {
     let names: Vec<_> = (0..count).map(|i| format!("c{i}")).collect();
     for name in &names {
         driver.config_map("shop", name, json!({"key": "one"}));
         driver.publish(pod, name, json!({"configMap": name})).await.unwrap();
     }
     driver.watches(count).await;
-    driver.api.state().end_watches();
     names
 }
 
@@ -250,7 +253,8 @@ async fn cut_off_volumes(driver: &Driver, pod: &Pod, count: usize) -> Vec<String
 async fn after_an_outage_watches_take_turns_and_say_so_but_a_new_pod_does_not_wait() {
     let driver = Driver::with(&["--reconnect-rate=0.1"]).await;
     let old = driver.pod("shop", "old");
-    let names = cut_off_volumes(&driver, &old, 20).await;
+    let names = watched_volumes(&driver, &old, 20).await;
+    driver.api.state().end_watches();
     driver.watches(0).await;
     names.iter().for_each(|name| driver.config_map("shop", name, json!({"key": "two"})));
 
@@ -272,11 +276,36 @@ async fn after_an_outage_watches_take_turns_and_say_so_but_a_new_pod_does_not_wa
 async fn while_the_api_server_is_well_a_volume_whose_watch_waits_is_pending_and_not_stale() {
     let driver = Driver::with(&["--reconnect-rate=2"]).await;
     let pod = driver.pod("shop", "web");
-    let names = cut_off_volumes(&driver, &pod, 14).await;
+    let names = watched_volumes(&driver, &pod, 14).await;
+    driver.api.state().end_watches();
     let is_pending = |name: &String| driver.state(&pod, name) == "pending";
     eventually("one to wait", || names.iter().find(|name| is_pending(name)).ok_or(())).await;
     for name in &names {
         driver.reaches(&pod, name, "current").await;
     }
     assert!(!driver.log().contains("stale"), "{}", driver.log());
+}
+
+#[tokio::test]
+#[ignore = "needs root"]
+async fn watches_keep_the_pace_when_a_server_that_has_stalled_answers_all_their_lists_at_once() {
+    let driver = Driver::with(&["--reconnect-rate=4"]).await;
+    let pod = driver.pod("shop", "web");
+    let names = watched_volumes(&driver, &pod, 8).await;
+    driver.api.state().lists_stall = true;
+    driver.api.state().asked.clear();
+    driver.api.state().end_watches();
+    let lists = || driver.api.state().asked.iter().filter(|ask| ask.plural == "configmaps" && !ask.watch).count();
+    eventually("every list to be asked for", || when(lists(), |lists| *lists >= 8)).await;
+    names.iter().for_each(|name| driver.config_map("shop", name, json!({"key": "two"})));
+
+    let answered_at = Instant::now();
+    driver.api.state().lists_stall = false;
+    driver.watches(8).await;
+    // Eight turns have seven beats between them.
+    assert!(answered_at.elapsed() >= Duration::from_millis(7 * 250), "{:?}", answered_at.elapsed());
+    for name in &names {
+        pod.sees(&format!("{name}/key"), "two").await;
+        driver.reaches(&pod, name, "current").await;
+    }
 }

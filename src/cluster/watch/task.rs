@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     budget::Tenant,
-    cluster::{Api, Credential, Fault, Paces, ReadError, Token, identity::Reader},
+    cluster::{Api, Credential, Fault, Paces, ReadError, Token, identity::Reader, pace::Step},
     metrics::{GaugeShare, METRICS},
     model::{Kind, Query, Size},
     retry::Backoff,
@@ -53,6 +53,13 @@ pub(super) struct Watch<T> {
     pub nudge: Notify,
 }
 
+/// A break that befalls all nodes at once, and so is mended at the node's pace.
+struct Outage {
+    fault: Fault,
+    /// When a watch that is still waiting says so.
+    say_so_at: Instant,
+}
+
 impl<T: Watched> Watch<T> {
     pub fn error(&self, fault: Fault) -> ReadError {
         ReadError {
@@ -77,12 +84,13 @@ impl<T: Watched> Watch<T> {
         let mut was_restored = false;
         loop {
             let follow = async {
+                let mut outage = None;
                 // A new pod's read may have brought it into this epoch already.
                 if was_restored && self.wants_list() {
                     self.forget_nudge();
-                    Box::pin(self.wait_for_turn(Instant::now(), Fault::Expired)).await;
+                    outage = self.wait_to_list(Outage { fault: Fault::Expired, say_so_at: Instant::now() }).await;
                 }
-                self.follow().await;
+                self.follow(outage).await;
             };
             // In a new epoch the feed wants a list, whatever the watch was doing.
             tokio::select! {
@@ -94,7 +102,7 @@ impl<T: Watched> Watch<T> {
         }
     }
 
-    async fn follow(&self) {
+    async fn follow(&self, mut outage: Option<Outage>) {
         let mut backoff = Backoff::default();
         let mut must_list = false;
         let mut good_at = Instant::now();
@@ -105,7 +113,7 @@ impl<T: Watched> Watch<T> {
                 continue;
             }
             let mut opened = None;
-            let outcome = self.attempt(&mut must_list, &mut opened).await;
+            let outcome = self.attempt(outage.take(), &mut must_list, &mut opened).await;
             if let Some(at) = opened {
                 self.forget_nudge();
                 if at.elapsed() >= Duration::from_secs(1) {
@@ -137,7 +145,7 @@ impl<T: Watched> Watch<T> {
             let was_nudged = timeout(pause, self.nudge.notified()).await.is_ok();
             // These befall all nodes at once. The others are one reader's own.
             if !was_nudged && matches!(fault, Fault::Unavailable { .. } | Fault::Expired) {
-                Box::pin(self.wait_for_turn(good_at + PATIENCE, fault)).await;
+                outage = self.wait_to_list(Outage { fault, say_so_at: good_at + PATIENCE }).await;
             }
         }
     }
@@ -147,25 +155,31 @@ impl<T: Watched> Watch<T> {
         self.nudge.notified().now_or_never();
     }
 
-    /// A nudge ends the wait: a new pod's read, or a renewed token. The node's own watches go first.
-    async fn wait_for_turn(&self, say_so_at: Instant, fault: Fault) {
+    /// Gives the outage back if the watch's request must wait for its turn too.
+    async fn wait_to_list(&self, outage: Outage) -> Option<Outage> {
+        Box::pin(self.wait_for_turn(Step::List, &outage)).await.then_some(outage)
+    }
+
+    /// Returns whether the turn came. A nudge ends the wait too: a new pod's read, or a renewed token.
+    async fn wait_for_turn(&self, step: Step, outage: &Outage) -> bool {
         let paces = &self.settings.paces;
         let is_nodes_own = matches!(self.query.kind, Kind::Pod | Kind::Node);
-        let turn =
-            async { if is_nodes_own { paces.own_watch().await } else { paces.watch(self.tenant.namespace()).await } };
+        let turn = async {
+            if is_nodes_own { paces.own_watch(step).await } else { paces.watch(step, self.tenant.namespace()).await }
+        };
         // The API server may be well again. If it is not, the watch of pods makes every volume stale.
         let say_so = async {
-            sleep_until(say_so_at).await;
+            sleep_until(outage.say_so_at).await;
             if is_nodes_own {
-                self.feed.lock().set_fault(Some(fault));
+                self.feed.lock().set_fault(Some(outage.fault.clone()));
             } else {
                 self.feed.lock().set_queued();
             }
             std::future::pending().await
         };
         tokio::select! {
-            () = turn => {}
-            () = self.nudge.notified() => {}
+            () = turn => true,
+            () = self.nudge.notified() => false,
             never = say_so => never,
         }
     }
@@ -180,7 +194,12 @@ impl<T: Watched> Watch<T> {
             && self.feed.lock().items().is_some_and(|items| items.values().any(|item| item.is_immutable()))
     }
 
-    async fn attempt(&self, must_list: &mut bool, opened: &mut Option<Instant>) -> Result<(), Fault> {
+    async fn attempt(
+        &self,
+        outage: Option<Outage>,
+        must_list: &mut bool,
+        opened: &mut Option<Instant>,
+    ) -> Result<(), Fault> {
         let lent = self.feed.lock().token();
         let token = self.token(lent).await?;
         let outcome = async {
@@ -190,6 +209,9 @@ impl<T: Watched> Watch<T> {
             } else if self.query.kind == Kind::Pod {
                 // The node's one watch of pods looks out for a restore on behalf of all.
                 Box::pin(self.latest_version(&token)).await?;
+            }
+            if let Some(outage) = outage.filter(|_| !self.is_frozen()) {
+                Box::pin(self.wait_for_turn(Step::Watch, &outage)).await;
             }
             let position = self.feed.lock().position();
             match position {
