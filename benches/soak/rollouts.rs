@@ -30,6 +30,11 @@ pub struct Rollouts {
     keys: Vec<PathBuf>,
 }
 
+/// The lines before `wait`'s verdict may tell of an earlier change.
+fn says_halted(output: &str) -> bool {
+    output.split_once("csi-projector: failed:").is_some_and(|(_, verdict)| verdict.contains("failed its trial"))
+}
+
 impl Rollouts {
     pub fn start() -> Self {
         let space = Namespace::new("soak-rollouts");
@@ -60,7 +65,7 @@ impl Rollouts {
         let wait = ["run", env!("CARGO_BIN_EXE_csi-projector"), "wait", "deployment/web", "-n", &self.space.0];
         let verdict = || match command("hack/cluster", &wait, "") {
             Ok(_) => Ok(true),
-            Err(output) if output.contains("failed its trial") => Ok(false),
+            Err(output) if says_halted(&output) => Ok(false),
             // An outage can leave a volume stale, or keep `wait` from starting.
             Err(output) => Err(output),
         };
