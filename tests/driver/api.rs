@@ -213,6 +213,11 @@ impl State {
         self.cuts += 1;
     }
 
+    /// How often the connections have been cut.
+    pub fn cuts(&self) -> u64 {
+        self.cuts
+    }
+
     /// The connections that are open now stay open, and never carry another byte.
     pub fn silence_connections(&mut self) {
         self.silences += 1;
@@ -291,7 +296,15 @@ impl Api {
         };
         let go_away = Arc::new(Notify::new());
         let cut = Arc::new(Notify::new());
-        let service = hyper::service::service_fn(|request| self.clone().answer(request, go_away.clone(), cut.clone()));
+        let service = hyper::service::service_fn(|request| {
+            let api = self.clone();
+            let answer = self.clone().answer(request, go_away.clone(), cut.clone());
+            // HTTP/2 runs each answer as a task of its own, which may start only after a cut.
+            async move {
+                let was_cut = api.state.lock().cuts != cuts;
+                if was_cut { Err(io::ErrorKind::ConnectionReset.into()) } else { answer.await }
+            }
+        });
         let mut builder = auto::Builder::new(TokioExecutor::new());
         builder.http1().keep_alive(!self.state.lock().closes_connections);
         builder.http2().max_concurrent_streams(100);

@@ -30,7 +30,6 @@ fn was_asked_for(driver: &Driver, name: &str) -> bool {
 /// Restarts the driver, with a clean list of what the API server was asked.
 async fn die(driver: &mut Driver) {
     driver.kill();
-    driver.api.state().cut_connections();
     driver.api.state().asked.clear();
     driver.start().await;
 }

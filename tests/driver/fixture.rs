@@ -160,10 +160,12 @@ impl Driver {
         status
     }
 
+    /// What it had sent and the API server has not read yet is dropped, so that it is not taken for the next driver's.
     pub fn kill(&mut self) {
         if let Some(mut process) = self.process.take() {
             process.kill().unwrap();
             process.wait().unwrap();
+            self.api.state().cut_connections();
         }
     }
 
@@ -390,8 +392,11 @@ async fn listen(api: Api, protocols: &[&str]) -> (u16, String) {
             tcp.set_nodelay(true).unwrap();
             let api = api.clone();
             let accepting = tls.accept(tcp);
+            let cuts = api.state().cuts();
             tokio::spawn(async move {
-                if let Ok(stream) = accepting.await {
+                let Ok(stream) = accepting.await else { return };
+                let was_cut = api.state().cuts() != cuts;
+                if !was_cut {
                     let is_http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
                     api.serve(stream, if is_http2 { Protocol::Http2 } else { Protocol::Http1 }).await;
                 }

@@ -75,10 +75,9 @@ async fn from_is_read_as_the_node_and_followed_after_a_restart() {
     driver.secret("shop", "db", json!({"key": "two"}));
     driver.start().await;
     pod.sees("v/key", "two").await;
-    let asked = driver.api.state().asked.clone();
-    assert!(
-        asked.iter().all(
-            |ask| ask.token != DRIVER_TOKEN && (ask.token == nodes_token) != (ask.name.as_deref() == Some("other"))
-        )
-    );
+    for ask in &driver.api.state().asked {
+        let is_in_pods_spec = ask.name.as_deref() != Some("other");
+        assert_ne!(ask.token, DRIVER_TOKEN, "{ask:?}");
+        assert_eq!(ask.token == nodes_token, is_in_pods_spec, "{ask:?}");
+    }
 }
