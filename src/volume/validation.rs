@@ -17,8 +17,10 @@ use crate::{
 
 /// The exit code of a command that was killed, as it is when its container ends.
 const KILLED: i32 = 137;
-/// The runtime knows of a container's end within this time.
-const END_IS_KNOWN: Duration = Duration::from_secs(1);
+/// The runtime learns of a container's end only after that of its commands. It is asked for it at this interval.
+const LOOK_FOR_END_EVERY: Duration = Duration::from_secs(1);
+/// So often after a command was killed, since a busy node takes seconds to learn of the end.
+const LOOKS_AFTER_KILL: usize = 10;
 /// For a container with no probe.
 const HEALTHY_AFTER: SignedDuration = SignedDuration::from_secs(10);
 
@@ -175,16 +177,19 @@ impl Candidate<'_> {
         let Some(id) = find().await? else { return Ok(Passed::WithSkips) };
         let was_healthy = self.is_healthy(&exec.container);
         let ended = runtime.exec(&id, exec, self.tenant).await;
-        match &ended {
-            Ok(exit) if exit.code == 0 => return Ok(Passed::Fully),
-            Ok(exit) if exit.code != KILLED => {}
-            _ => {
-                sleep(END_IS_KNOWN).await;
-                if find().await? != Some(id) {
-                    // A healthy one was probably ended by the command. For one that crash-loops, this may be the fix.
-                    let why = format!("the container ended under {exec}");
-                    return if was_healthy { Err(invalid(why)) } else { Ok(Passed::WithSkips) };
-                }
+        let looks_for_end = match ended.as_ref().map(|exit| exit.code) {
+            Ok(0) => return Ok(Passed::Fully),
+            Ok(KILLED) => LOOKS_AFTER_KILL,
+            Ok(_) => 0,
+            // This is no verdict on the content: the command is tried again.
+            Err(_) => 1,
+        };
+        for _ in 0..looks_for_end {
+            sleep(LOOK_FOR_END_EVERY).await;
+            if find().await?.as_ref() != Some(&id) {
+                // A healthy one was probably ended by the command. For one that crash-loops, this may be the fix.
+                let why = format!("the container ended under {exec}");
+                return if was_healthy { Err(invalid(why)) } else { Ok(Passed::WithSkips) };
             }
         }
         let exit = ended.map_err(not_run)?;

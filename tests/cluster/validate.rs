@@ -52,9 +52,13 @@ fn a_command_sees_the_candidate_and_is_bounded_in_time_and_output() {
         None
     );
 
-    edit("kill 1; sleep 777");
-    assert!(space.condition("web", "Invalid").contains("the container ended under"));
-    assert_eq!(space.running("web").read("v/check").unwrap(), "true");
+    // The command is killed well before its container ends, which is how a busy node's runtime sees it.
+    edit("setsid sh -c 'sleep 3; kill 1' >/dev/null 2>&1 </dev/null & kill -9 $$");
+    let refusal = space.condition("web", "Invalid");
+    assert!(refusal.contains("the container ended under"), "{refusal}");
+    // The pod may still count as ready while its container starts again.
+    let kept = eventually("the next container", || space.exec("web", "cat /v/check"));
+    assert_eq!(kept, "true");
 
     // A command that is still running holds up no deletion.
     space.start(&[self_checking("slow", IDLE, "configMap", "timeout: 5m")]);
