@@ -6,6 +6,7 @@ use std::{
     time::Duration,
 };
 
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use crate::{alone, support::*};
@@ -106,9 +107,14 @@ fn from_the_last_release_and_back_no_reader_sees_a_gap_and_every_edit_lands() {
     let space = Namespace::granted("upgrade");
     let old = space.start(&[edit(0), pod("old", &released_volumes())]);
     let stopped = AtomicBool::new(false);
+    let right_to_edit = Mutex::new(());
+    let apply = |number: &_| {
+        let _editing = right_to_edit.lock();
+        space.apply(&[edit(*number)]);
+    };
     let (last, new) = thread::scope(|scope| {
         let edits = (1..).take_while(|_| !stopped.load(Relaxed));
-        let editor = scope.spawn(|| edits.inspect(|number| space.apply(&[edit(*number)])).last());
+        let editor = scope.spawn(|| edits.inspect(apply).last());
         scope.spawn(|| read_until(&stopped, &old));
         let stop = Stop(&stopped);
         follows_edits(&old);
@@ -116,7 +122,10 @@ fn from_the_last_release_and_back_no_reader_sees_a_gap_and_every_edit_lands() {
         replace_driver(|| install(&["--set", "nodeAccess.keepClusterRole=true"]));
         assert_ne!(drivers_image(), released_image);
         follows_edits(&old);
+        // A slow node is never level with edits that do not stop, and says so.
+        let pause = right_to_edit.lock();
         space.condition("old", "Current");
+        drop(pause);
         wait_for_webhooks();
         let new = space.start(&[pod("new", &released_volumes())]);
         follows_edits(&new);
