@@ -47,7 +47,7 @@ pub enum Error {
     #[error("{0}")]
     Unfit(String),
     #[error("cannot validate the change with {command}: {source}. This is retried")]
-    Unvalidated { command: String, source: RuntimeError },
+    Unvalidated { command: String, source: RuntimeError, content_is_suspect: bool },
     #[error(
         "container {0:?} no longer sees it, since its subPath has turned from a directory into a file, or the other way \
          round. A subPath that does not exist at the start becomes a directory. Replace the pod"

@@ -73,8 +73,8 @@ pub(super) struct ReloadMark {
     pub is_rollback: bool,
 }
 
-/// The content that `validate` last refused.
-#[derive(PartialEq, Serialize, Deserialize)]
+/// The content that `validate` last refused, or that may not be let in unchecked.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(super) struct Refusal {
     pub digest: Digest,
     pub sources: Vec<SourceVersion>,

@@ -83,8 +83,15 @@ impl Validation {
         {
             return Err(invalid(earlier.why.clone()));
         }
-        let outcome = match (candidate.check().await, earlier) {
-            (Ok(Passed::WithSkips), Some(earlier)) => Err(invalid(earlier.why.clone())),
+        let earlier_why = earlier.map(|earlier| earlier.why.clone());
+        let before = self.refusal.clone();
+        let refusal = |why: String| Some(Refusal { digest, sources: sources.clone(), why });
+        // The command may end its container, and the driver may not live to see that.
+        if candidate.spec.validate.commands.iter().any(|exec| candidate.is_healthy(&exec.container)) {
+            self.remember(candidate, refusal("the driver stopped while it checked this change".into())).await?;
+        }
+        let outcome = match (candidate.check().await, earlier_why) {
+            (Ok(Passed::WithSkips), Some(why)) => Err(invalid(why)),
             (outcome, _) => outcome,
         };
         count(&outcome);
@@ -92,15 +99,14 @@ impl Validation {
         match &outcome {
             Ok(_) => self.remember(candidate, None).await?,
             Err(Error::Resolve(ResolveError::Invalid(why))) => {
-                self.remember(candidate, Some(Refusal { digest, sources, why: why.clone() })).await?;
+                self.remember(candidate, refusal(why.clone())).await?;
                 self.refused_at = Some(versions.to_vec());
             }
-            // The content may be to blame, so it is tried again, but never let in unchecked.
-            Err(Error::Unvalidated { command, source }) if source.has_run() => {
-                self.remember(candidate, Some(Refusal { digest, sources, why: format!("{command}: {source}") }))
-                    .await?;
+            // It is tried again, but never let in unchecked.
+            Err(Error::Unvalidated { command, source, content_is_suspect: true }) => {
+                self.remember(candidate, refusal(format!("{command}: {source}"))).await?;
             }
-            Err(_) => {}
+            Err(_) => self.remember(candidate, before).await?,
         }
         outcome.map(drop)
     }
@@ -172,11 +178,15 @@ impl Candidate<'_> {
     }
 
     async fn run(&self, runtime: &Runtime, exec: &Exec) -> Result<Passed, Error> {
-        let not_run = |source: RuntimeError| Error::Unvalidated { command: exec.to_string(), source };
-        let find = async || runtime.find(self.shared.target.pod_uid(), &exec.container).await.map_err(not_run);
-        let Some(id) = find().await? else { return Ok(Passed::WithSkips) };
+        let unvalidated =
+            |source, content_is_suspect| Error::Unvalidated { command: exec.to_string(), source, content_is_suspect };
+        let find = async || runtime.find(self.shared.target.pod_uid(), &exec.container).await;
+        let Some(id) = find().await.map_err(|source| unvalidated(source, false))? else { return Ok(Passed::WithSkips) };
         let was_healthy = self.is_healthy(&exec.container);
         let ended = runtime.exec(&id, exec, self.tenant).await;
+        // From here on, a failure of the runtime may hide that the command has hung, or has ended its container.
+        let content_is_suspect = was_healthy || ended.as_ref().is_err_and(RuntimeError::has_run);
+        let no_verdict = |source| unvalidated(source, content_is_suspect);
         let looks_for_end = match ended.as_ref().map(|exit| exit.code) {
             Ok(0) => return Ok(Passed::Fully),
             Ok(KILLED) => LOOKS_AFTER_KILL,
@@ -186,13 +196,13 @@ impl Candidate<'_> {
         };
         for _ in 0..looks_for_end {
             sleep(LOOK_FOR_END_EVERY).await;
-            if find().await?.as_ref() != Some(&id) {
+            if find().await.map_err(no_verdict)?.as_ref() != Some(&id) {
                 // A healthy one was probably ended by the command. For one that crash-loops, this may be the fix.
                 let why = format!("the container ended under {exec}");
                 return if was_healthy { Err(invalid(why)) } else { Ok(Passed::WithSkips) };
             }
         }
-        let exit = ended.map_err(not_run)?;
+        let exit = ended.map_err(no_verdict)?;
         let output = exit.output(exec, self.spec.holds_secrets());
         Err(invalid(format!("{exec} exited with {}{output}", exit.code)))
     }

@@ -25,6 +25,7 @@ mod publish_request;
 mod recovery;
 mod restores;
 mod rollouts;
+mod runtime;
 mod selectors;
 mod separation;
 mod servers;

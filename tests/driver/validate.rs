@@ -3,7 +3,10 @@
 use serde_json::json;
 use tonic::Code;
 
-use crate::fixture::*;
+use crate::{
+    fixture::*,
+    runtime::{Command, Look, Runtime, State},
+};
 
 #[tokio::test]
 #[ignore = "needs root"]
@@ -75,4 +78,48 @@ async fn a_refusal_is_not_taken_for_a_change_that_waits_for_its_stagger() {
     driver.restart().await;
     driver.reaches(&pod, "v", "invalid").await;
     assert!(!driver.log().contains("is current again"));
+}
+
+/// Edits a volume whose command takes its container down. Gives the volume's state and content afterwards.
+async fn after_a_fatal_check(is_healthy: bool, command: Command, looks_after: &[Look]) -> [String; 2] {
+    let dir = tempfile::tempdir().unwrap();
+    let socket = dir.path().join("runtime.sock");
+    let runtime = Runtime::serve(&socket);
+    let mut driver = Driver::with(&[&format!("--runtime-socket={}", socket.display())]).await;
+    let pod = driver.pod_with(&["v"]);
+    driver.change(&pod, |pod| {
+        pod["spec"]["containers"][0]["readinessProbe"] = json!({});
+        let status = json!({"name": "app", "containerID": "test://1", "ready": is_healthy, "state": {"running": {}}});
+        pod["status"]["containerStatuses"] = json!([status]);
+    });
+    driver.config_map("shop", "app", json!({"key": "one"}));
+    let attributes = json!({"configMap": "app", "validate": "exec: {container: app, command: [check]}"});
+    driver.publish(&pod, "v", attributes).await.unwrap();
+
+    *runtime.state() = State { command, looks_after: looks_after.to_vec(), commands_run: 0 };
+    driver.config_map("shop", "app", json!({"key": "two"}));
+    eventually("the command", || when(runtime.state().commands_run, |run| *run > 0)).await;
+    if matches!(command, Command::Hangs) {
+        driver.restart().await;
+    }
+    let is_decided = |[state, content]: &[String; 2]| state == "invalid" || (state == "current" && content == "two");
+    let outcome = || [driver.state(&pod, "v"), pod.read("v/key").unwrap_or_default()];
+    eventually("a verdict", || when(outcome(), is_decided)).await
+}
+
+#[tokio::test]
+#[ignore = "needs root"]
+async fn a_check_that_ends_its_container_keeps_the_change_out_only_if_that_was_healthy_whatever_else_fails() {
+    let faults: [(Command, &[Look]); 4] = [
+        (Command::IsKilled, &[Look::Running, Look::Running]),
+        (Command::IsKilled, &[Look::Fails]),
+        (Command::Fails, &[Look::Running]),
+        (Command::Hangs, &[]),
+    ];
+    let both_ways = async |(command, looks)| {
+        let (healthy, looping) =
+            tokio::join!(after_a_fatal_check(true, command, looks), after_a_fatal_check(false, command, looks));
+        assert_eq!([healthy, looping], [["invalid", "one"], ["current", "two"]], "{command:?}, then {looks:?}");
+    };
+    futures_util::future::join_all(faults.map(both_ways)).await;
 }
