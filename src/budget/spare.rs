@@ -52,14 +52,22 @@ impl State {
         self.stakes.retain(|_, count| *count > 0);
     }
 
+    fn wanted(&self) -> u64 {
+        let largest = self.stakes.last_key_value().map_or(0, |(bytes, _)| *bytes);
+        largest.saturating_sub(self.lent)
+    }
+
     /// Without room to grow it keeps what it has.
     fn fit(&mut self) -> Result<(), Exceeded> {
-        let largest = self.stakes.last_key_value().map_or(0, |(bytes, _)| *bytes);
-        self.charge.resize(largest.saturating_sub(self.lent))
+        self.charge.resize(self.wanted())
     }
 }
 
 impl Stake {
+    pub fn bytes(&self) -> u64 {
+        self.bytes
+    }
+
     /// The stake has its new size even if the room for that is lacking.
     pub fn resize(&mut self, bytes: u64) -> Result<(), Exceeded> {
         let mut state = self.spare.state.lock();
@@ -70,6 +78,12 @@ impl Stake {
             let enough = bytes.saturating_sub(state.lent).max(state.charge.bytes());
             state.charge.resize(enough)
         })
+    }
+
+    /// Whether the spare room is smaller than the largest stake.
+    pub fn lacks_room(&self) -> bool {
+        let state = self.spare.state.lock();
+        state.charge.bytes() < state.wanted()
     }
 
     /// Waits for the turn. Safe to cancel.

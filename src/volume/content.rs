@@ -34,6 +34,8 @@ pub(super) struct Content {
     loan: Option<Loan>,
     /// What the kernel last said that the volume takes.
     in_use: u64,
+    /// With a stake, the part of `charge` that is for the list of the files. It stays when `written` is let go.
+    index: u64,
     counted: Option<GaugeShare>,
     may_hard_link: bool,
     /// What is still there of the version before the last write.
@@ -74,6 +76,7 @@ impl Content {
             stake: None,
             loan: None,
             in_use: 0,
+            index: 0,
             counted: None,
             may_hard_link: false,
             old_versions: Vec::new(),
@@ -177,9 +180,13 @@ impl Content {
 
     pub fn repay(&mut self) {
         if let Some(loan) = self.loan.take() {
-            let kept = self.in_use + self.written.as_deref().map_or(0, cost_of_index);
-            loan.repay(&mut self.charge, kept);
+            loan.repay(&mut self.charge, self.in_use + self.index);
         }
+    }
+
+    /// If so, this volume may have the rest, in replaced files that a reader holds open.
+    pub fn lacks_spare_room(&self) -> bool {
+        self.stake.as_ref().is_some_and(Stake::lacks_room)
     }
 
     /// As [`Self::is_current`], but it reads the volume if it must.
@@ -202,8 +209,7 @@ impl Content {
         let mut needed = charged.max(in_use + cost(files));
         if self.loan.is_some() {
             // The spare room goes back whole, so it cannot pay for growth.
-            let index_now = cost_of_index(self.written.as_deref().unwrap_or(files));
-            let growth = (size_in_tmpfs(files) + cost_of_index(files)).saturating_sub(in_use + index_now);
+            let growth = (size_in_tmpfs(files) + cost_of_index(files)).saturating_sub(in_use + self.index);
             needed = needed.max(charged + growth);
         } else if self.stake.is_some() {
             // All of a tree's volumes want room at the same moment. They leave some for the rest of the namespace.
@@ -302,13 +308,14 @@ impl Content {
     pub fn settle_charge(&mut self, root: &Dir) -> Result<(), Error> {
         let in_use = self.measure(root)?;
         let written = self.written.as_deref();
-        let beside = written.map_or(0, if self.stake.is_some() { cost_of_index } else { cost });
+        self.index = written.map_or(self.index, cost_of_index);
+        let beside = if self.stake.is_some() { self.index } else { written.map_or(0, cost) };
         // Where the budget has no room for more, the volume and the spare room each keep what they had.
         if self.loan.is_some() || self.charge.resize(in_use + beside).is_err() {
             self.charge.force(in_use.max(self.charge.bytes()));
         }
-        if let Some((stake, written)) = self.stake.as_mut().zip(written) {
-            let _ = stake.resize(cost(written));
+        if let Some(stake) = &mut self.stake {
+            let _ = stake.resize(written.map_or(stake.bytes(), cost));
         }
         Ok(())
     }

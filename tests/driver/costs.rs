@@ -237,8 +237,33 @@ async fn a_git_volume_that_grows_leaves_the_spare_room_to_the_others() {
     driver.reaches(&pod, "small", "current").await;
 }
 
+#[tokio::test]
+#[ignore = "needs root"]
+async fn the_spare_room_comes_back_when_a_reader_closes_a_replaced_file() {
+    let servers = [server(), server()];
+    let commit = |server: &GitServer, letter: &str| server.commit(&[("file", &letter.repeat(1 << 20))]) + "\n";
+    let driver = allowing(&[&servers[0].origin, &servers[1].origin], &["--namespace-budget=7Mi"]).await;
+    let pod = driver.pod("shop", "web");
+    for (volume, server) in ["read", "other"].into_iter().zip(&servers) {
+        commit(server, "a");
+        driver.publish(&pod, volume, repo(&server.url(), "")).await.unwrap();
+    }
+    driver.config_map("shop", "app", json!({"key": "one"}));
+    for i in 0.. {
+        if driver.publish(&pod, &format!("small-{i}"), app()).await.is_err() {
+            break;
+        }
+    }
+    let opened = fs::File::open(pod.target("read").join("app/file")).unwrap();
+    pod.sees("read/app/.revision", &commit(&servers[0], "b")).await;
+    let revision = commit(&servers[1], "b");
+    driver.reaches(&pod, "other", "stale").await;
+    drop(opened);
+    pod.sees("other/app/.revision", &revision).await;
+}
+
 /// Gives the pod so many volumes, each named after its own ConfigMap, and waits for their watches.
-async fn watched_volumes(driver: &Driver, pod: &Pod, count: usize) -> Vec<String> {
+pub async fn watched_volumes(driver: &Driver, pod: &Pod, count: usize) -> Vec<String> {
     let names: Vec<_> = (0..count).map(|i| format!("c{i}")).collect();
     for name in &names {
         driver.config_map("shop", name, json!({"key": "one"}));

@@ -44,6 +44,7 @@ const GRACE: Duration = Duration::from_secs(60);
 const RETRY_REMOVAL_AFTER: Duration = Duration::from_secs(5);
 /// A reader that followed `..data` just before a switch gets this long to open its file in the old version.
 const READERS_GRACE: Duration = Duration::from_millis(10);
+const MEASURE_EVERY: Duration = Duration::from_secs(5);
 
 enum Phase {
     /// It was mounted when the driver started, and its pod is not known yet.
@@ -218,6 +219,21 @@ impl Follower {
                 content.release_old_tree();
             }
         }
+        if let Err(error) = self.refill_spare_room().await {
+            self.conclude(Err(error), began);
+        }
+    }
+
+    /// Nothing tells of a reader that closes a replaced file. So while the spare room is short, the volume keeps measuring.
+    async fn refill_spare_room(&mut self) -> Result<(), Error> {
+        let Some(content) = self.held_content().filter(|content| content.lock().lacks_spare_room()).cloned() else {
+            return Ok(());
+        };
+        let again_at = Instant::now() + MEASURE_EVERY;
+        self.wake_at = Some(self.wake_at.map_or(again_at, |at| at.min(again_at)));
+        let shared = self.shared.clone();
+        let tenant = content.lock().tenant().clone();
+        tenant.blocking(move || content.lock().settle_charge(&shared.open_root()?)).await
     }
 
     fn held_content(&self) -> Option<&SharedContent> {
