@@ -60,7 +60,7 @@ impl Paces {
         self.of(step).turn(namespace).await;
     }
 
-    /// Whether watches wait after an outage. One reader's trouble does not count.
+    /// Whether watches wait after an outage. One reader's trouble counts only if it keeps a crowd waiting.
     pub fn is_catching_up(&self) -> bool {
         let waiters = self.lists.ordinary_waiters() + self.watches.ordinary_waiters();
         waiters >= CROWD || (self.was_cut_off.load(Relaxed) && self.has_waiters())

@@ -118,7 +118,7 @@ impl Writer {
             if current.reason == Reason::Pending.to_string() {
                 sleep(GATHER_WHILE_PENDING).await;
             }
-            self.keep_pace(&pod, &current).await;
+            Box::pin(self.keep_pace(&pod)).await;
             let pause = match Box::pin(self.write()).await {
                 Ok(pause) => {
                     backoff = Backoff::default();
@@ -135,18 +135,32 @@ impl Writer {
 
     /// After an outage every pod of the cluster has something to say at once. A new pod does not wait for those, and
     /// one that wrongly says that it is current goes ahead of the rest.
-    async fn keep_pace(&mut self, pod: &Pod, wanted: &Condition) {
+    async fn keep_pace(&mut self, pod: &Pod) {
+        self.was_current |= self.says_current(pod);
         let paces = &self.context.cluster.paces;
-        let shown = pod.condition(&self.context.options.location.driver_name, Condition::CURRENT);
-        let says_current = shown.is_some_and(Condition::is_true);
-        self.was_current |= says_current;
         let found_server_away = matches!(self.written, Written::Unknown(Fault::Unavailable { .. }));
         let must_wait = found_server_away || (self.was_current && paces.is_catching_up());
-        if must_wait && says_current && !wanted.is_true() {
-            paces.writes.urgent_turn().await;
-        } else if must_wait {
-            paces.writes.turn(&pod.metadata.namespace).await;
+        if !must_wait {
+            return;
         }
+        tokio::select! {
+            biased;
+            () = self.until_wrongly_current() => paces.writes.urgent_turn().await,
+            () = paces.writes.turn(&pod.metadata.namespace) => {}
+        }
+        // The wait may have taken the news that the pod has gone.
+        self.changed.wake();
+    }
+
+    async fn until_wrongly_current(&self) {
+        while !self.due().is_some_and(|(pod, [wanted, _])| self.says_current(&pod) && !wanted.is_true()) {
+            self.changed.woken().await;
+            sleep(GATHER).await;
+        }
+    }
+
+    fn says_current(&self, pod: &Pod) -> bool {
+        pod.condition(&self.context.options.location.driver_name, Condition::CURRENT).is_some_and(Condition::is_true)
     }
 
     /// Returns how long to keep from the next write.

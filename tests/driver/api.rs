@@ -31,6 +31,8 @@ type Body = UnsyncBoxBody<Bytes, io::Error>;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fault {
     Status(u16),
+    /// 429, and come back after so many seconds.
+    Busy(u16),
     Hang,
     Cut,
 }
@@ -359,6 +361,10 @@ impl Api {
                 }
                 let response = Response::builder().status(code).header("retry-after", u16::from(code == 429));
                 return Ok(response.body(whole(&json!({"code": code, "message": "as arranged"}))).unwrap());
+            }
+            Some(Fault::Busy(seconds)) => {
+                let response = Response::builder().status(429).header("retry-after", seconds);
+                return Ok(response.body(whole(&json!({"code": 429, "message": "as arranged"}))).unwrap());
             }
             Some(fault) => {
                 if fault == Fault::Cut {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use crate::{api::Fault, fixture::*, node::Pod};
+use crate::{api::Fault, costs::watched_volumes, fixture::*, node::Pod};
 
 async fn start() -> (Driver, Pod) {
     let driver = Driver::with(&["--pod-condition", "--publish-wait=1s"]).await;
@@ -172,4 +172,70 @@ async fn a_reload_that_cannot_be_asked_for_is_a_failure_and_stays_owed() {
     assert!(driver.api.state().events.iter().all(|event| event["reason"] != "VolumeStale"));
     driver.unpublish(&pod, "v").await.unwrap();
     driver.leaves_nothing().await;
+}
+
+#[tokio::test]
+#[ignore = "needs root"]
+async fn a_watch_that_is_told_to_wait_or_gets_no_answer_says_so_before_its_next_try() {
+    let says_so = async |(fault, is_renewal, reason): (Fault, bool, &str)| {
+        let watch_timeout = if is_renewal { "--watch-timeout=4s" } else { "--watch-timeout=5m" };
+        let driver = Driver::with(&["--pod-condition", "--reconnect-rate=100", watch_timeout]).await;
+        driver.config_map("shop", "app", json!({"key": "one"}));
+        let pod = driver.pod_with(&["v"]);
+        driver.publish(&pod, "v", app()).await.unwrap();
+        driver.condition(&pod, "Current", "").await;
+        driver.watches(1).await;
+        let before = {
+            let mut api = driver.api.state();
+            api.rule = Some(Box::new(move |ask| (ask.plural == "configmaps").then_some(fault)));
+            if !is_renewal {
+                api.end_watches();
+            }
+            api.asked.iter().filter(|ask| ask.plural == "configmaps").count()
+        };
+        driver.condition(&pod, reason, "API server").await;
+        assert!(driver.asked("configmaps") <= before + 1, "{fault:?}");
+    };
+    let cases = [(Fault::Busy(40), false, "Stale"), (Fault::Hang, false, "Pending"), (Fault::Hang, true, "Pending")];
+    futures_util::future::join_all(cases.map(says_so)).await;
+}
+
+#[tokio::test]
+#[ignore = "needs root"]
+async fn a_pod_that_falls_behind_while_it_waits_to_show_new_versions_goes_ahead_of_the_others() {
+    let driver = Driver::with(&["--pod-condition", "--reconnect-rate=1"]).await;
+    let old = driver.pod("shop", "old");
+    watched_volumes(&driver, &old, 40).await;
+    driver.api.state().end_watches();
+    driver.watches(0).await;
+
+    let start = async |name: &str, source: &str| {
+        driver.config_map("shop", source, json!({"key": "one"}));
+        let pod = driver.pod("shop", name);
+        driver.mount(&pod, &["v"]);
+        driver.publish(&pod, "v", json!({"configMap": source})).await.unwrap();
+        pod
+    };
+    let last = start("last", "own").await;
+    let mut others = Vec::new();
+    for i in 0..15 {
+        others.push(start(&format!("web-{i}"), &format!("app-{i}")).await);
+    }
+    driver.condition(&last, "Current", "").await;
+    let mut versions = Vec::new();
+    for pod in &others {
+        versions.push(driver.condition(pod, "Current", "").await);
+    }
+    let unwritten = || {
+        let shown = others.iter().map(|pod| driver.conditions(pod, ["Versions"]));
+        shown.zip(&versions).filter(|([now], before)| now["message"] == **before).count()
+    };
+
+    (0..15).for_each(|i| driver.config_map("shop", &format!("app-{i}"), json!({"key": "two"})));
+    eventually("the others to queue", || when(unwritten(), |left| *left <= 13)).await;
+    driver.config_map("shop", "own", json!({"key": "two"}));
+    eventually("the last to queue", || when(unwritten(), |left| *left <= 11)).await;
+    driver.api.state().delete("configmaps", "shop", "own");
+    driver.condition(&last, "Stale", "not found").await;
+    assert!(unwritten() > 0);
 }

@@ -82,12 +82,16 @@ impl KubeletDir {
     /// A pod in `shop` whose spec has these volumes of the driver's, all mounted.
     pub fn pod_with(&self, volumes: &[&str]) -> Pod {
         let pod = self.pod("shop", "web");
-        self.change(&pod, |pod| {
+        self.mount(&pod, volumes);
+        pod
+    }
+
+    pub fn mount(&self, pod: &Pod, volumes: &[&str]) {
+        self.change(pod, |pod| {
             pod["spec"]["volumes"] =
                 volumes.iter().map(|name| json!({"name": name, "csi": {"driver": "projector.csi"}})).collect();
             pod["spec"]["containers"][0]["volumeMounts"] = volumes.iter().map(|name| json!({"name": name})).collect();
         });
-        pod
     }
 
     pub fn rotate(&self, pod: &mut Pod) {

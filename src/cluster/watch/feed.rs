@@ -47,7 +47,7 @@ pub(super) struct Position {
 #[derive(PartialEq)]
 enum Health {
     Well,
-    /// Its watch waits for a turn to open again.
+    /// Its watch waits to open, for a turn or for an answer.
     Queued,
     Failing(Fault),
 }

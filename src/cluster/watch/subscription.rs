@@ -177,7 +177,7 @@ impl<T: Watched> Subscription<T> {
         fault.map(|fault| self.describe(fault))
     }
 
-    /// Whether it may be out of date only because its watch waits for a turn.
+    /// Whether it may be out of date only because its watch waits to open.
     pub fn is_queued(&self) -> bool {
         self.shared.watch.feed.lock().is_queued()
     }

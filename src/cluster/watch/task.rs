@@ -1,6 +1,9 @@
 //! Keeps one [`Feed`] current: list, watch from the list's version, and recover from every break.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use futures_util::FutureExt;
 use parking_lot::Mutex;
@@ -53,11 +56,36 @@ pub(super) struct Watch<T> {
     pub nudge: Notify,
 }
 
-/// A break that befalls all nodes at once, and so is mended at the node's pace.
-struct Outage {
-    fault: Fault,
-    /// When a watch that is still waiting says so.
+/// A time in which the watch is not open.
+struct Gap {
+    /// `None` before the first watch, and after one that has reached its time.
+    fault: Option<Fault>,
+    /// When the feed stops saying that it is current.
     say_so_at: Instant,
+    /// Set after a break that befalls all nodes at once, and so is mended at the node's pace.
+    is_paced: bool,
+}
+
+impl Gap {
+    fn planned() -> Self {
+        Self { fault: None, say_so_at: Instant::now() + PATIENCE, is_paced: false }
+    }
+}
+
+/// Runs `work`, and calls `say_so` if that is still under way at the time `at`.
+async fn unless_done_by<V>(at: Instant, say_so: impl FnOnce(), work: impl Future<Output = V>) -> V {
+    let timer = async {
+        if Instant::now() < at {
+            sleep_until(at).await;
+        }
+        say_so();
+        std::future::pending().await
+    };
+    tokio::select! {
+        biased;
+        never = timer => never,
+        outcome = work => outcome,
+    }
 }
 
 impl<T: Watched> Watch<T> {
@@ -84,13 +112,13 @@ impl<T: Watched> Watch<T> {
         let mut was_restored = false;
         loop {
             let follow = async {
-                let mut outage = None;
+                let mut gap = Gap::planned();
                 // A new pod's read may have brought it into this epoch already.
                 if was_restored && self.wants_list() {
                     self.forget_nudge();
-                    outage = self.wait_to_list(Outage { fault: Fault::Expired, say_so_at: Instant::now() }).await;
+                    gap = Gap { fault: Some(Fault::Expired), say_so_at: Instant::now(), is_paced: true };
                 }
-                self.follow(outage).await;
+                self.follow(gap).await;
             };
             // In a new epoch the feed wants a list, whatever the watch was doing.
             tokio::select! {
@@ -102,7 +130,7 @@ impl<T: Watched> Watch<T> {
         }
     }
 
-    async fn follow(&self, mut outage: Option<Outage>) {
+    async fn follow(&self, mut gap: Gap) {
         let mut backoff = Backoff::default();
         let mut must_list = false;
         let mut good_at = Instant::now();
@@ -110,11 +138,19 @@ impl<T: Watched> Watch<T> {
             if self.is_frozen() && !must_list && !self.wants_list() {
                 self.feed.lock().set_fault(None);
                 self.nudge.notified().await;
+                gap = Gap::planned();
                 continue;
             }
-            let mut opened = None;
-            let outcome = self.attempt(outage.take(), &mut must_list, &mut opened).await;
-            if let Some(at) = opened {
+            let opened = OnceLock::new();
+            let say_so = || {
+                if opened.get().is_none() {
+                    self.show_as_closed(gap.fault.clone());
+                }
+            };
+            let attempt = Box::pin(self.attempt(gap.is_paced, &mut must_list, &opened));
+            let outcome = unless_done_by(gap.say_so_at, say_so, attempt).await;
+            gap = Gap::planned();
+            if let Some(at) = opened.get() {
                 self.forget_nudge();
                 if at.elapsed() >= Duration::from_secs(1) {
                     backoff = Backoff::default();
@@ -135,19 +171,32 @@ impl<T: Watched> Watch<T> {
                 }
             };
             tracing::debug!(error = %self.error(fault.clone()), "watch interrupted");
-            let retry_after = fault.retry_after();
             let pause = backoff.next(fault.retry().longest_pause.unwrap_or(Duration::MAX));
             let is_known_to_be_behind = matches!(fault, Fault::NoRoom(_) | Fault::Rejected(_));
-            if is_known_to_be_behind || good_at.elapsed() >= PATIENCE {
-                self.feed.lock().set_fault(Some(fault.clone()));
-            }
-            sleep(retry_after).await;
-            let was_nudged = timeout(pause, self.nudge.notified()).await.is_ok();
+            let say_so_at = if is_known_to_be_behind { Instant::now() } else { good_at + PATIENCE };
+            let say_so = || self.feed.lock().set_fault(Some(fault.clone()));
+            let wait = async {
+                sleep(fault.retry_after()).await;
+                timeout(pause, self.nudge.notified()).await.is_ok()
+            };
+            let was_nudged = Box::pin(unless_done_by(say_so_at, say_so, wait)).await;
             // These befall all nodes at once. The others are one reader's own.
-            if !was_nudged && matches!(fault, Fault::Unavailable { .. } | Fault::Expired) {
-                outage = self.wait_to_list(Outage { fault, say_so_at: good_at + PATIENCE }).await;
-            }
+            let is_paced = !was_nudged && matches!(fault, Fault::Unavailable { .. } | Fault::Expired);
+            gap = Gap { fault: Some(fault), say_so_at, is_paced };
         }
+    }
+
+    /// The API server may be well again. If it is not, the watch of pods makes every volume stale.
+    fn show_as_closed(&self, fault: Option<Fault>) {
+        if !self.is_nodes_own() {
+            self.feed.lock().set_queued();
+        } else if fault.is_some() {
+            self.feed.lock().set_fault(fault);
+        }
+    }
+
+    fn is_nodes_own(&self) -> bool {
+        matches!(self.query.kind, Kind::Pod | Kind::Node)
     }
 
     /// One that came while all was well must not cut the next pause short.
@@ -155,32 +204,19 @@ impl<T: Watched> Watch<T> {
         self.nudge.notified().now_or_never();
     }
 
-    /// Gives the outage back if the watch's request must wait for its turn too.
-    async fn wait_to_list(&self, outage: Outage) -> Option<Outage> {
-        Box::pin(self.wait_for_turn(Step::List, &outage)).await.then_some(outage)
-    }
-
     /// Returns whether the turn came. A nudge ends the wait too: a new pod's read, or a renewed token.
-    async fn wait_for_turn(&self, step: Step, outage: &Outage) -> bool {
+    async fn wait_for_turn(&self, step: Step) -> bool {
         let paces = &self.settings.paces;
-        let is_nodes_own = matches!(self.query.kind, Kind::Pod | Kind::Node);
         let turn = async {
-            if is_nodes_own { paces.own_watch(step).await } else { paces.watch(step, self.tenant.namespace()).await }
-        };
-        // The API server may be well again. If it is not, the watch of pods makes every volume stale.
-        let say_so = async {
-            sleep_until(outage.say_so_at).await;
-            if is_nodes_own {
-                self.feed.lock().set_fault(Some(outage.fault.clone()));
+            if self.is_nodes_own() {
+                paces.own_watch(step).await
             } else {
-                self.feed.lock().set_queued();
+                paces.watch(step, self.tenant.namespace()).await
             }
-            std::future::pending().await
         };
         tokio::select! {
             () = turn => true,
             () = self.nudge.notified() => false,
-            never = say_so => never,
         }
     }
 
@@ -194,12 +230,8 @@ impl<T: Watched> Watch<T> {
             && self.feed.lock().items().is_some_and(|items| items.values().any(|item| item.is_immutable()))
     }
 
-    async fn attempt(
-        &self,
-        outage: Option<Outage>,
-        must_list: &mut bool,
-        opened: &mut Option<Instant>,
-    ) -> Result<(), Fault> {
+    async fn attempt(&self, is_paced: bool, must_list: &mut bool, opened: &OnceLock<Instant>) -> Result<(), Fault> {
+        let had_turn = is_paced && Box::pin(self.wait_for_turn(Step::List)).await;
         let lent = self.feed.lock().token();
         let token = self.token(lent).await?;
         let outcome = async {
@@ -210,8 +242,8 @@ impl<T: Watched> Watch<T> {
                 // The node's one watch of pods looks out for a restore on behalf of all.
                 Box::pin(self.latest_version(&token)).await?;
             }
-            if let Some(outage) = outage.filter(|_| !self.is_frozen()) {
-                Box::pin(self.wait_for_turn(Step::Watch, &outage)).await;
+            if had_turn && !self.is_frozen() {
+                Box::pin(self.wait_for_turn(Step::Watch)).await;
             }
             let position = self.feed.lock().position();
             match position {
@@ -253,7 +285,7 @@ impl<T: Watched> Watch<T> {
         outcome
     }
 
-    async fn watch(&self, token: &Token, from: Position, opened: &mut Option<Instant>) -> Result<(), Fault> {
+    async fn watch(&self, token: &Token, from: Position, opened: &OnceLock<Instant>) -> Result<(), Fault> {
         // Lives differ, so that watches opened together are not renewed together.
         let life = Duration::from_secs(self.settings.timeout.mul_f64(1.0 - fastrand::f64() / 2.0).as_secs().max(1));
         let turn = self.tenant.requests.acquire().await;
@@ -262,7 +294,7 @@ impl<T: Watched> Watch<T> {
         let mut body = self.api().watch(&url, token).await?;
         drop(turn);
         let _counted = GaugeShare::of(&METRICS.watches, 1);
-        *opened = Some(Instant::now());
+        opened.get_or_init(Instant::now);
         self.feed.lock().set_fault(None);
         let kind = self.query.kind;
         let give_up = ends + Duration::from_secs(1);

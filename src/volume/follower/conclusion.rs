@@ -93,9 +93,10 @@ impl Follower {
                     }
                 }
             }
-            (None, _) if self.is_queued() => {
-                (Reason::Pending, "its watch was broken, and waits for its turn to open again (reconnectRate)".into())
-            }
+            (None, _) if self.is_queued() => (
+                Reason::Pending,
+                "its watch waits for its turn to open again (reconnectRate), or for the API server".into(),
+            ),
             (None, _) => (Reason::Pending, String::new()),
         };
         // Trouble that only lasts for want of news is not about the latest versions.
