@@ -46,8 +46,9 @@ pub enum Error {
     /// The spec does not suit the pod, or the driver as it is installed.
     #[error("{0}")]
     Unfit(String),
+    /// `suspect` is the command's container, if the content may be to blame.
     #[error("cannot validate the change with {command}: {source}. This is retried")]
-    Unvalidated { command: String, source: RuntimeError, content_is_suspect: bool },
+    Unvalidated { command: String, source: RuntimeError, suspect: Option<String> },
     #[error(
         "container {0:?} no longer sees it, since its subPath has turned from a directory into a file, or the other way \
          round. A subPath that does not exist at the start becomes a directory. Replace the pod"

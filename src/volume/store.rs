@@ -79,6 +79,15 @@ pub(super) struct Refusal {
     pub digest: Digest,
     pub sources: Vec<SourceVersion>,
     pub why: String,
+    /// Empty after a verdict. Otherwise the containers whose commands the content may have hung or ended.
+    #[serde(default)]
+    pub suspects: BTreeSet<String>,
+}
+
+impl Refusal {
+    pub fn is_verdict(&self) -> bool {
+        self.suspects.is_empty()
+    }
 }
 
 /// How often the driver died while it worked on a volume.

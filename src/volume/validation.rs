@@ -1,6 +1,6 @@
 //! Puts a change through `validate`, and remembers the content that was refused.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use jiff::{SignedDuration, Timestamp};
 use tokio::time::sleep;
@@ -23,6 +23,9 @@ const LOOK_FOR_END_EVERY: Duration = Duration::from_secs(1);
 const LOOKS_AFTER_KILL: usize = 10;
 /// For a container with no probe.
 const HEALTHY_AFTER: SignedDuration = SignedDuration::from_secs(10);
+
+/// By name.
+type Containers = BTreeSet<String>;
 
 #[derive(Default)]
 pub(super) struct Validation {
@@ -62,6 +65,17 @@ fn invalid(why: String) -> Error {
     ResolveError::Invalid(why).into()
 }
 
+/// For content that no check has refused now. A command that was skipped cannot overrule an earlier refusal.
+fn passed(skipped: &Containers, earlier: Option<&Refusal>) -> Result<Passed, Error> {
+    match earlier {
+        _ if skipped.is_empty() => Ok(Passed::Fully),
+        Some(earlier) if earlier.is_verdict() || !earlier.suspects.is_disjoint(skipped) => {
+            Err(invalid(earlier.why.clone()))
+        }
+        _ => Ok(Passed::WithSkips),
+    }
+}
+
 fn edited_sources(versions: &[SourceVersion]) -> Vec<SourceVersion> {
     versions.iter().filter(|source| source.is_shared()).cloned().collect()
 }
@@ -83,28 +97,33 @@ impl Validation {
         {
             return Err(invalid(earlier.why.clone()));
         }
-        let earlier_why = earlier.map(|earlier| earlier.why.clone());
+        let earlier = earlier.cloned();
         let before = self.refusal.clone();
-        let refusal = |why: String| Some(Refusal { digest, sources: sources.clone(), why });
-        // The command may end its container, and the driver may not live to see that.
-        if candidate.spec.validate.commands.iter().any(|exec| candidate.is_healthy(&exec.container)) {
-            self.remember(candidate, refusal("the driver stopped while it checked this change".into())).await?;
-        }
-        let outcome = match (candidate.check().await, earlier_why) {
-            (Ok(Passed::WithSkips), Some(why)) => Err(invalid(why)),
-            (outcome, _) => outcome,
+        let verdict = |why: &str| Refusal { digest, sources: sources.clone(), why: why.into(), suspects: [].into() };
+        let suspicion = |why: &str, suspects: Containers| match &earlier {
+            Some(earlier) if earlier.is_verdict() => verdict(&earlier.why),
+            Some(earlier) => Refusal { suspects: &suspects | &earlier.suspects, ..verdict(why) },
+            None => Refusal { suspects, ..verdict(why) },
         };
+        // A command may end its container, and the driver may not live to see that.
+        let healthy = candidate.healthy_containers();
+        if !healthy.is_empty() {
+            self.remember(candidate, Some(suspicion("the driver stopped while it checked this change", healthy)))
+                .await?;
+        }
+        let outcome = candidate.check().await.and_then(|skipped| passed(&skipped, earlier.as_ref()));
         count(&outcome);
         self.refused_at = None;
         match &outcome {
             Ok(_) => self.remember(candidate, None).await?,
             Err(Error::Resolve(ResolveError::Invalid(why))) => {
-                self.remember(candidate, refusal(why.clone())).await?;
+                self.remember(candidate, Some(verdict(why))).await?;
                 self.refused_at = Some(versions.to_vec());
             }
             // It is tried again, but never let in unchecked.
-            Err(Error::Unvalidated { command, source, content_is_suspect: true }) => {
-                self.remember(candidate, refusal(format!("{command}: {source}"))).await?;
+            Err(Error::Unvalidated { command, source, suspect: Some(container) }) => {
+                let refusal = suspicion(&format!("{command}: {source}"), [container.clone()].into());
+                self.remember(candidate, Some(refusal)).await?;
             }
             Err(_) => self.remember(candidate, before).await?,
         }
@@ -114,7 +133,7 @@ impl Validation {
     /// For a change that its `stagger` would hold back: an error if it has been refused already.
     pub async fn recall(&self, candidate: &Candidate<'_>) -> Result<(), Error> {
         let sources = edited_sources(candidate.pipeline.versions());
-        match self.refusal.as_ref().filter(|refusal| refusal.sources == sources) {
+        match self.refusal.as_ref().filter(|refusal| refusal.is_verdict() && refusal.sources == sources) {
             Some(refusal) if candidate.digest_if_new().await? == Some(refusal.digest) => {
                 Err(invalid(refusal.why.clone()))
             }
@@ -143,10 +162,11 @@ impl Candidate<'_> {
         self.tenant.blocking(compare).await
     }
 
-    async fn check(&self) -> Result<Passed, Error> {
+    /// Gives the containers whose commands were skipped.
+    async fn check(&self) -> Result<Containers, Error> {
         self.pipeline.examine(self.spec, self.files).await?;
         if self.spec.validate.commands.is_empty() {
-            return Ok(Passed::Fully);
+            return Ok(Containers::new());
         }
         let runtime = self.shared.context.runtime.as_ref();
         let runtime = runtime.ok_or_else(|| Error::Unfit(Spec::EXEC_IS_OFF.into()))?;
@@ -157,7 +177,7 @@ impl Candidate<'_> {
         let shared = self.shared.clone();
         let content = self.content.clone();
         let tidied = self.tenant.blocking(move || content.lock().remove_other_versions(shared.open_root())).await;
-        outcome.and_then(|passed| tidied.map(|()| passed))
+        outcome.and_then(|skipped| tidied.map(|()| skipped))
     }
 
     async fn stage(&self) -> Result<(), Error> {
@@ -167,26 +187,29 @@ impl Candidate<'_> {
         self.tenant.blocking(move || content.lock().stage(&shared.open_root()?, &files)).await
     }
 
-    async fn run_commands(&self, runtime: &Runtime) -> Result<Passed, Error> {
-        let mut passed = Passed::Fully;
+    async fn run_commands(&self, runtime: &Runtime) -> Result<Containers, Error> {
+        let mut skipped = Containers::new();
         for exec in &self.spec.validate.commands {
             if self.run(runtime, exec).await? == Passed::WithSkips {
-                passed = Passed::WithSkips;
+                skipped.insert(exec.container.clone());
             }
         }
-        Ok(passed)
+        Ok(skipped)
     }
 
     async fn run(&self, runtime: &Runtime, exec: &Exec) -> Result<Passed, Error> {
-        let unvalidated =
-            |source, content_is_suspect| Error::Unvalidated { command: exec.to_string(), source, content_is_suspect };
+        let unvalidated = |source, is_suspect: bool| Error::Unvalidated {
+            command: exec.to_string(),
+            source,
+            suspect: is_suspect.then(|| exec.container.clone()),
+        };
         let find = async || runtime.find(self.shared.target.pod_uid(), &exec.container).await;
         let Some(id) = find().await.map_err(|source| unvalidated(source, false))? else { return Ok(Passed::WithSkips) };
         let was_healthy = self.is_healthy(&exec.container);
         let ended = runtime.exec(&id, exec, self.tenant).await;
         // From here on, a failure of the runtime may hide that the command has hung, or has ended its container.
-        let content_is_suspect = was_healthy || ended.as_ref().is_err_and(RuntimeError::has_run);
-        let no_verdict = |source| unvalidated(source, content_is_suspect);
+        let is_suspect = was_healthy || ended.as_ref().is_err_and(RuntimeError::has_run);
+        let no_verdict = |source| unvalidated(source, is_suspect);
         let looks_for_end = match ended.as_ref().map(|exit| exit.code) {
             Ok(0) => return Ok(Passed::Fully),
             Ok(KILLED) => LOOKS_AFTER_KILL,
@@ -205,6 +228,11 @@ impl Candidate<'_> {
         let exit = ended.map_err(no_verdict)?;
         let output = exit.output(exec, self.spec.holds_secrets());
         Err(invalid(format!("{exec} exited with {}{output}", exit.code)))
+    }
+
+    fn healthy_containers(&self) -> Containers {
+        let containers = self.spec.validate.commands.iter().map(|exec| &exec.container);
+        containers.filter(|container| self.is_healthy(container)).cloned().collect()
     }
 
     fn is_healthy(&self, container: &str) -> bool {

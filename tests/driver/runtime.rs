@@ -1,4 +1,4 @@
-//! A container runtime with one container, for the faults that a real one cannot be made to show.
+//! A container runtime, for the faults that a real one cannot be made to show. Only the container `app` ever runs.
 
 use std::{path::Path, sync::Arc};
 
@@ -36,6 +36,7 @@ pub enum Command {
 
 #[derive(Default)]
 pub struct State {
+    /// What becomes of the next command. Later ones pass.
     pub command: Command,
     /// What the looks after a command find. From then on the container has ended.
     pub looks_after: Vec<Look>,
@@ -64,8 +65,10 @@ impl RuntimeService for Runtime {
         &self,
         request: Request<ListContainersRequest>,
     ) -> Result<Response<ListContainersResponse>, Status> {
+        let labels = request.into_inner().filter.unwrap().label_selector;
         let mut state = self.state();
         let look = match state.commands_run {
+            _ if labels["io.kubernetes.container.name"] != "app" => Look::Ended,
             0 => Look::Running,
             _ if state.looks_after.is_empty() => Look::Ended,
             _ => state.looks_after.remove(0),
@@ -75,14 +78,13 @@ impl RuntimeService for Runtime {
             Look::Ended => ContainerState::ContainerExited,
             Look::Fails => return Err(Status::unavailable("as arranged")),
         };
-        let labels = request.into_inner().filter.unwrap().label_selector;
         let containers = vec![Container { id: "1".into(), state: state.into(), labels }];
         Ok(Response::new(ListContainersResponse { containers }))
     }
 
     async fn exec_sync(&self, _: Request<ExecSyncRequest>) -> Result<Response<ExecSyncResponse>, Status> {
+        let command = std::mem::take(&mut self.state().command);
         self.state().commands_run += 1;
-        let command = self.state().command;
         let exit_code = match command {
             Command::Passes => 0,
             Command::IsKilled => 137,

@@ -1,10 +1,11 @@
 //! `validate` in a mounted volume, with restarts and a runtime that is away.
 
-use serde_json::json;
+use serde_json::{Value, json};
 use tonic::Code;
 
 use crate::{
     fixture::*,
+    node::Pod,
     runtime::{Command, Look, Runtime, State},
 };
 
@@ -80,28 +81,37 @@ async fn a_refusal_is_not_taken_for_a_change_that_waits_for_its_stagger() {
     assert!(!driver.log().contains("is current again"));
 }
 
-/// Edits a volume whose command takes its container down. Gives the volume's state and content afterwards.
-async fn after_a_fatal_check(is_healthy: bool, command: Command, looks_after: &[Look]) -> [String; 2] {
+/// Edits a volume with these attributes, and waits for its command in `app`. If that hangs, it restarts the driver.
+async fn cut_short(is_healthy: bool, attributes: Value, runtime_state: State) -> (Driver, Pod, tempfile::TempDir) {
     let dir = tempfile::tempdir().unwrap();
     let socket = dir.path().join("runtime.sock");
     let runtime = Runtime::serve(&socket);
     let mut driver = Driver::with(&[&format!("--runtime-socket={}", socket.display())]).await;
     let pod = driver.pod_with(&["v"]);
     driver.change(&pod, |pod| {
-        pod["spec"]["containers"][0]["readinessProbe"] = json!({});
+        let app = json!({"name": "app", "readinessProbe": {}, "volumeMounts": [{"name": "v"}]});
+        pod["spec"]["containers"] = json!([app, {"name": "down", "volumeMounts": [{"name": "v"}]}]);
         let status = json!({"name": "app", "containerID": "test://1", "ready": is_healthy, "state": {"running": {}}});
         pod["status"]["containerStatuses"] = json!([status]);
     });
     driver.config_map("shop", "app", json!({"key": "one"}));
-    let attributes = json!({"configMap": "app", "validate": "exec: {container: app, command: [check]}"});
     driver.publish(&pod, "v", attributes).await.unwrap();
 
-    *runtime.state() = State { command, looks_after: looks_after.to_vec(), commands_run: 0 };
+    let hangs = matches!(runtime_state.command, Command::Hangs);
+    *runtime.state() = runtime_state;
     driver.config_map("shop", "app", json!({"key": "two"}));
     eventually("the command", || when(runtime.state().commands_run, |run| *run > 0)).await;
-    if matches!(command, Command::Hangs) {
+    if hangs {
         driver.restart().await;
     }
+    (driver, pod, dir)
+}
+
+/// The volume's state and content, after a command that takes its container down.
+async fn after_a_fatal_check(is_healthy: bool, command: Command, looks_after: &[Look]) -> [String; 2] {
+    let attributes = json!({"configMap": "app", "validate": "exec: {container: app, command: [check]}"});
+    let runtime_state = State { command, looks_after: looks_after.to_vec(), commands_run: 0 };
+    let (driver, pod, _dir) = cut_short(is_healthy, attributes, runtime_state).await;
     let is_decided = |[state, content]: &[String; 2]| state == "invalid" || (state == "current" && content == "two");
     let outcome = || [driver.state(&pod, "v"), pod.read("v/key").unwrap_or_default()];
     eventually("a verdict", || when(outcome(), is_decided)).await
@@ -122,4 +132,16 @@ async fn a_check_that_ends_its_container_keeps_the_change_out_only_if_that_was_h
         assert_eq!([healthy, looping], [["invalid", "one"], ["current", "two"]], "{command:?}, then {looks:?}");
     };
     futures_util::future::join_all(faults.map(both_ways)).await;
+}
+
+#[tokio::test]
+#[ignore = "needs root"]
+async fn a_check_that_was_cut_short_and_then_passes_keeps_nothing_out() {
+    let validate = "[{exec: {container: app, command: [check]}}, {exec: {container: down, command: [check]}}]";
+    for (command, stagger) in [(Command::Fails, "0s"), (Command::Hangs, "0s"), (Command::Hangs, "50ms")] {
+        let attributes = json!({"configMap": "app", "validate": validate, "stagger": stagger});
+        let runtime_state = State { command, looks_after: vec![Look::Running; 100], commands_run: 0 };
+        let (_driver, pod, _dir) = cut_short(true, attributes, runtime_state).await;
+        pod.sees("v/key", "two").await;
+    }
 }
