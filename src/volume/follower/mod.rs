@@ -113,6 +113,7 @@ pub(super) struct Follower {
     heard_at: Option<Instant>,
     /// When to refresh even if nothing wakes the volume.
     wake_at: Option<Instant>,
+    measure_at: Option<Instant>,
     backoff: Backoff,
 }
 
@@ -134,6 +135,7 @@ impl Follower {
             probation: None,
             heard_at: None,
             wake_at: None,
+            measure_at: None,
             backoff: Backoff::default(),
         };
         match start {
@@ -174,11 +176,13 @@ impl Follower {
     /// Resolves when there is a reason to refresh.
     async fn due(&mut self) {
         loop {
+            let measure_at = self.next_measurement();
             tokio::select! {
                 biased;
                 Ok(()) = self.orders.changed() => self.take_tokens(),
                 () = self.shared.wakeup.woken() => return,
                 Some(()) = OptionFuture::from(self.wake_at.map(sleep_until)) => return,
+                Some(()) = OptionFuture::from(measure_at.map(sleep_until)) => Box::pin(self.measure()).await,
             }
         }
     }
@@ -219,21 +223,23 @@ impl Follower {
                 content.release_old_tree();
             }
         }
-        if let Err(error) = self.refill_spare_room().await {
-            self.conclude(Err(error), began);
-        }
     }
 
     /// Nothing tells of a reader that closes a replaced file. So while the spare room is short, the volume keeps measuring.
-    async fn refill_spare_room(&mut self) -> Result<(), Error> {
-        let Some(content) = self.held_content().filter(|content| content.lock().lacks_spare_room()).cloned() else {
-            return Ok(());
-        };
-        let again_at = Instant::now() + MEASURE_EVERY;
-        self.wake_at = Some(self.wake_at.map_or(again_at, |at| at.min(again_at)));
+    fn next_measurement(&mut self) -> Option<Instant> {
+        let lacks_spare_room = self.held_content().is_some_and(|content| content.lock().lacks_spare_room());
+        self.measure_at = lacks_spare_room.then(|| self.measure_at.unwrap_or_else(|| Instant::now() + MEASURE_EVERY));
+        self.measure_at
+    }
+
+    async fn measure(&mut self) {
+        self.measure_at = None;
+        let Some(content) = self.held_content().cloned() else { return };
         let shared = self.shared.clone();
         let tenant = content.lock().tenant().clone();
-        tenant.blocking(move || content.lock().settle_charge(&shared.open_root()?)).await
+        if let Err(error) = tenant.blocking(move || content.lock().settle_charge(&shared.open_root()?)).await {
+            tracing::debug!(%error, "cannot measure the volume; it is retried");
+        }
     }
 
     fn held_content(&self) -> Option<&SharedContent> {
