@@ -149,7 +149,9 @@ impl Writer {
             () = paces.writes.turn(&pod.metadata.namespace) => {}
         }
         // The wait may have taken the news that the pod has gone.
-        self.changed.wake();
+        if self.due().is_none() {
+            self.changed.wake();
+        }
     }
 
     async fn until_wrongly_current(&self) {

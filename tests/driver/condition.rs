@@ -177,7 +177,7 @@ async fn a_reload_that_cannot_be_asked_for_is_a_failure_and_stays_owed() {
 #[tokio::test]
 #[ignore = "needs root"]
 async fn a_watch_that_is_told_to_wait_or_gets_no_answer_says_so_before_its_next_try() {
-    let says_so = async |(fault, is_renewal, reason): (Fault, bool, &str)| {
+    let says_so = async |(fault, is_renewal): (Fault, bool)| {
         let watch_timeout = if is_renewal { "--watch-timeout=4s" } else { "--watch-timeout=5m" };
         let driver = Driver::with(&["--pod-condition", "--reconnect-rate=100", watch_timeout]).await;
         driver.config_map("shop", "app", json!({"key": "one"}));
@@ -193,10 +193,10 @@ async fn a_watch_that_is_told_to_wait_or_gets_no_answer_says_so_before_its_next_
             }
             api.asked.iter().filter(|ask| ask.plural == "configmaps").count()
         };
-        driver.condition(&pod, reason, "API server").await;
+        driver.condition(&pod, "Pending", "its watch waits").await;
         assert!(driver.asked("configmaps") <= before + 1, "{fault:?}");
     };
-    let cases = [(Fault::Busy(40), false, "Stale"), (Fault::Hang, false, "Pending"), (Fault::Hang, true, "Pending")];
+    let cases = [(Fault::Busy(40), false), (Fault::Hang, false), (Fault::Hang, true)];
     futures_util::future::join_all(cases.map(says_so)).await;
 }
 

@@ -296,12 +296,15 @@ async fn after_an_outage_watches_take_turns_and_say_so_but_a_new_pod_does_not_wa
     }
 }
 
-#[tokio::test]
+// The API server needs a thread while this one reads the states.
+#[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs root"]
 async fn while_the_api_server_is_well_a_volume_whose_watch_waits_is_pending_and_not_stale() {
-    let driver = Driver::with(&["--reconnect-rate=2"]).await;
+    let driver = Driver::with(&["--reconnect-rate=4"]).await;
     let pod = driver.pod("shop", "web");
-    let names = watched_volumes(&driver, &pod, 14).await;
+    let names = watched_volumes(&driver, &pod, 28).await;
+    // A watch that ends within its first second counts as never having opened.
+    tokio::time::sleep(Duration::from_secs(1)).await;
     driver.api.state().end_watches();
     let is_pending = |name: &String| driver.state(&pod, name) == "pending";
     eventually("one to wait", || names.iter().find(|name| is_pending(name)).ok_or(())).await;

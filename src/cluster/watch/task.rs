@@ -173,8 +173,11 @@ impl<T: Watched> Watch<T> {
             tracing::debug!(error = %self.error(fault.clone()), "watch interrupted");
             let pause = backoff.next(fault.retry().longest_pause.unwrap_or(Duration::MAX));
             let is_known_to_be_behind = matches!(fault, Fault::NoRoom(_) | Fault::Rejected(_));
-            let say_so_at = if is_known_to_be_behind { Instant::now() } else { good_at + PATIENCE };
-            let say_so = || self.feed.lock().set_fault(Some(fault.clone()));
+            if is_known_to_be_behind || good_at.elapsed() >= PATIENCE {
+                self.feed.lock().set_fault(Some(fault.clone()));
+            }
+            let say_so_at = good_at + PATIENCE;
+            let say_so = || self.show_as_closed(Some(fault.clone()));
             let wait = async {
                 sleep(fault.retry_after()).await;
                 timeout(pause, self.nudge.notified()).await.is_ok()
