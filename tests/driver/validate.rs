@@ -94,6 +94,8 @@ async fn cut_short(is_healthy: bool, attributes: Value, runtime_state: State) ->
         let status = json!({"name": "app", "containerID": "test://1", "ready": is_healthy, "state": {"running": {}}});
         pod["status"]["containerStatuses"] = json!([status]);
     });
+    // Or the publish might find an earlier version of the pod.
+    driver.restart().await;
     driver.config_map("shop", "app", json!({"key": "one"}));
     driver.publish(&pod, "v", attributes).await.unwrap();
 
