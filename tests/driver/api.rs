@@ -359,13 +359,9 @@ impl Api {
                 if code == 401 {
                     go_away.notify_one();
                 }
-                let response = Response::builder().status(code).header("retry-after", u16::from(code == 429));
-                return Ok(response.body(whole(&json!({"code": code, "message": "as arranged"}))).unwrap());
+                return Ok(refused(code, u16::from(code == 429)));
             }
-            Some(Fault::Busy(seconds)) => {
-                let response = Response::builder().status(429).header("retry-after", seconds);
-                return Ok(response.body(whole(&json!({"code": 429, "message": "as arranged"}))).unwrap());
-            }
+            Some(Fault::Busy(seconds)) => return Ok(refused(429, seconds)),
             Some(fault) => {
                 if fault == Fault::Cut {
                     cut.notify_one();
@@ -455,6 +451,11 @@ impl Api {
             });
         StreamBody::new(events).boxed_unsync()
     }
+}
+
+fn refused(code: u16, retry_after: u16) -> Response<Body> {
+    let response = Response::builder().status(code).header("retry-after", retry_after);
+    response.body(whole(&json!({"code": code, "message": "as arranged"}))).unwrap()
 }
 
 fn whole(json: &Value) -> Body {

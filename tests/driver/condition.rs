@@ -185,14 +185,11 @@ async fn a_watch_that_is_told_to_wait_or_gets_no_answer_says_so_before_its_next_
         driver.publish(&pod, "v", app()).await.unwrap();
         driver.condition(&pod, "Current", "").await;
         driver.watches(1).await;
-        let before = {
-            let mut api = driver.api.state();
-            api.rule = Some(Box::new(move |ask| (ask.plural == "configmaps").then_some(fault)));
-            if !is_renewal {
-                api.end_watches();
-            }
-            api.asked.iter().filter(|ask| ask.plural == "configmaps").count()
-        };
+        let before = driver.asked("configmaps");
+        driver.api.state().rule = Some(Box::new(move |ask| (ask.plural == "configmaps").then_some(fault)));
+        if !is_renewal {
+            driver.api.state().end_watches();
+        }
         driver.condition(&pod, "Pending", "its watch waits").await;
         assert!(driver.asked("configmaps") <= before + 1, "{fault:?}");
     };

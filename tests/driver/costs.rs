@@ -23,6 +23,16 @@ fn board(driver: &Driver, name: &str, data: Value) {
     driver.api.state().put("configmaps", "shop", name, json!({"metadata": {"labels": {"board": "x"}}, "data": data}));
 }
 
+/// Gives the pod small volumes until one is refused.
+async fn fill_budget(driver: &Driver, pod: &Pod) {
+    driver.config_map("shop", "app", json!({"key": "one"}));
+    for i in 0.. {
+        if driver.publish(pod, &format!("small-{i}"), app()).await.is_err() {
+            break;
+        }
+    }
+}
+
 fn inode(pod: &Pod, volume: &str, path: &str) -> u64 {
     pod.target(volume).join(path).metadata().unwrap().ino()
 }
@@ -197,12 +207,7 @@ async fn git_volumes_that_fill_the_budget_all_take_a_commit_that_changes_every_f
     }
     assert_refused(driver.publish(&pod, "5", repo(&server.url(), "")).await, Code::ResourceExhausted, "budget");
     // Something else takes the rest.
-    driver.config_map("shop", "app", json!({"key": "one"}));
-    for i in 0.. {
-        if driver.publish(&pod, &format!("small-{i}"), app()).await.is_err() {
-            break;
-        }
-    }
+    fill_budget(&driver, &pod).await;
     for letter in ["b", "c", "d"] {
         let revision = commit(letter);
         if letter == "c" {
@@ -248,12 +253,7 @@ async fn the_spare_room_comes_back_when_a_reader_closes_a_replaced_file() {
         commit(server, "a");
         driver.publish(&pod, volume, repo(&server.url(), "")).await.unwrap();
     }
-    driver.config_map("shop", "app", json!({"key": "one"}));
-    for i in 0.. {
-        if driver.publish(&pod, &format!("small-{i}"), app()).await.is_err() {
-            break;
-        }
-    }
+    fill_budget(&driver, &pod).await;
     let opened = fs::File::open(pod.target("read").join("app/file")).unwrap();
     pod.sees("read/app/.revision", &commit(&servers[0], "b")).await;
     let revision = commit(&servers[1], "b");
