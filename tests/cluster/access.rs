@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::{shared, support::*};
+use crate::support::*;
 
 pub fn driver_may(verb: &str, resource: &str, scope: &str) -> bool {
     let answer = try_kubectl(&["auth", "can-i", verb, resource, scope, "--as", DRIVER_ACCOUNT], "");
@@ -16,7 +16,6 @@ pub fn driver_may(verb: &str, resource: &str, scope: &str) -> bool {
 #[test]
 #[ignore = "needs the cluster"]
 fn the_drivers_account_can_read_no_pod_node_secret_or_config_map() {
-    let _node = shared();
     assert!(driver_may("create", "events", "--all-namespaces") && !driver_may("list", "nodes", "--all-namespaces"));
     for scope in ["--all-namespaces", "--namespace=default", "--namespace=csi-projector"] {
         for verb in ["get", "list", "watch"] {
@@ -33,7 +32,6 @@ fn the_drivers_account_can_read_no_pod_node_secret_or_config_map() {
 #[test]
 #[ignore = "needs the cluster"]
 fn a_pod_without_a_grant_starts_once_the_command_in_its_event_is_run() {
-    let _node = shared();
     let space = Namespace::new("no-grant");
     space.apply(&[secret("db", json!({"key": "one"})), pod("web", &[volume("v", json!({"secret": "db"}))])]);
     let event = space.event("web", "FailedMount");
@@ -58,7 +56,6 @@ fn a_pod_without_a_grant_starts_once_the_command_in_its_event_is_run() {
 #[test]
 #[ignore = "needs the cluster"]
 fn a_revoked_grant_stops_updates_and_refuses_new_pods() {
-    let _node = shared();
     let space = Namespace::granted("revoked");
     let volumes = [volume("v", json!({"secret": "db"}))];
     let web = space.start(&[secret("db", json!({"key": "one"})), pod("web", &volumes)]);
@@ -76,7 +73,6 @@ fn a_revoked_grant_stops_updates_and_refuses_new_pods() {
 #[test]
 #[ignore = "needs the cluster"]
 fn dead_tokens_cost_other_pods_no_mount_and_no_update() {
-    let _node = shared();
     let space = Namespace::granted("survivors");
     let doomed = Namespace::granted("doomed");
     let app = config_map("app", json!({"key": "0"}));

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::{shared, support::*, tools::BINARY};
+use crate::{support::*, tools::BINARY};
 
 pub const WISH: &str = "volume.projector.csi/";
 
@@ -68,7 +68,6 @@ pub fn mounted(pod: &Value) -> Vec<&str> {
 #[test]
 #[ignore = "needs the cluster"]
 fn one_annotation_makes_nginx_reload_with_no_role() {
-    let _node = shared();
     let team = Team::new(Namespace::new("one-annotation"));
     let example = std::fs::read_to_string(format!("{PROJECT}/examples/adopt.yaml")).unwrap();
     team.run(&["apply", "-f", "-"], &example).unwrap();
@@ -87,7 +86,6 @@ fn one_annotation_makes_nginx_reload_with_no_role() {
 #[test]
 #[ignore = "needs the cluster"]
 fn a_labelled_namespaces_deployment_follows_its_secret_and_can_be_rolled_back() {
-    let _node = shared();
     let team = Team::new(Namespace::new("labelled").label("adopt=true"));
     let web = |secret: &str| {
         let mut pod = pod("web", &[json!({"name": "v", "secret": {"secretName": secret, "defaultMode": 0o440}})]);
@@ -112,7 +110,6 @@ fn a_labelled_namespaces_deployment_follows_its_secret_and_can_be_rolled_back() 
 #[test]
 #[ignore = "needs the cluster"]
 fn init_containers_sub_paths_long_names_and_a_copy_of_the_pod_all_work() {
-    let _node = shared();
     let team = Team::new(Namespace::new("whole-pod"));
     let name = "v".repeat(63);
     let mut web = annotated(pod("web", &[from_config_map(&name, "app")]), &name, "updates: inPlace");
@@ -141,7 +138,6 @@ fn init_containers_sub_paths_long_names_and_a_copy_of_the_pod_all_work() {
 #[test]
 #[ignore = "needs the cluster"]
 fn what_would_not_mount_is_refused_by_annotation_and_stays_built_in_by_label() {
-    let _node = shared();
     let team = Team::new(Namespace::new("would-not-mount").label("adopt=true"));
     let twice = json!({"name": "twice", "configMap": {"name": "app", "items": [{"key": "a", "path": "p"}, {"key": "b", "path": "p"}]}});
     let web = pod("web", &[from_config_map("v", "app"), twice]);
@@ -175,7 +171,6 @@ fn what_would_not_mount_is_refused_by_annotation_and_stays_built_in_by_label() {
 #[test]
 #[ignore = "needs the cluster"]
 fn a_bad_attribute_fails_the_apply_of_a_workload_but_not_its_scaling() {
-    let _node = shared();
     let team = Team::new(Namespace::new("checked"));
     let by_hand = deployment(&pod("web", &[volume("v", json!({"configmap": "app"}))]));
     let by_annotation = deployment(&annotated(pod("web", &[from_config_map("v", "app")]), "v", "configmap: app"));
@@ -199,7 +194,6 @@ fn a_bad_attribute_fails_the_apply_of_a_workload_but_not_its_scaling() {
 #[test]
 #[ignore = "needs the cluster"]
 fn converted_workloads_can_be_rolled_back_with_grants_and_applied_on_the_server_with_node_access() {
-    let _node = shared();
     let team = Team::new(Namespace::new("undo"));
     let web = |settings| deployment(&pod("web", &[from_config_map("v", settings)]));
     let convert =

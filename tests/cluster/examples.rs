@@ -7,7 +7,6 @@ use serde_json::json;
 
 use crate::{
     git_server::GitServer,
-    shared,
     ssh_server::{SshServer, key_pair},
     support::*,
     tools::BINARY,
@@ -16,7 +15,6 @@ use crate::{
 #[test]
 #[ignore = "needs the cluster"]
 fn a_non_root_user_gets_a_private_key_despite_fs_group() {
-    let _node = shared();
     let space = Namespace::new("ownership");
     space.example("ownership", &[]);
     assert_eq!(
@@ -28,7 +26,6 @@ fn a_non_root_user_gets_a_private_key_despite_fs_group() {
 #[test]
 #[ignore = "needs the cluster"]
 fn node_data_is_kept_current_and_limited_to_the_allowed_keys() {
-    let _node = shared();
     let space = Namespace::new("node");
     let pod = space.example("node", &[]);
     assert_eq!(pod.read("node/name").unwrap(), node_name());
@@ -49,7 +46,6 @@ fn node_data_is_kept_current_and_limited_to_the_allowed_keys() {
 #[test]
 #[ignore = "needs the cluster"]
 fn a_secret_serves_another_namespace_only_by_a_grant() {
-    let _node = shared();
     let space = Namespace::granted("shared-secret");
     let granted = space.example("shared-secret", &[]);
     kubectl(&["-n", "certs", "patch", "secret", "wildcard", "-p", r#"{"stringData": {"tls.crt": "renewed"}}"#]);
@@ -61,7 +57,6 @@ fn a_secret_serves_another_namespace_only_by_a_grant() {
 #[test]
 #[ignore = "needs the cluster"]
 fn selected_objects_come_and_go_as_plain_files_for_a_program_that_walks_the_tree() {
-    let _node = shared();
     let space = Namespace::new("dashboards");
     let team = Namespace::new("team");
     let pod = space.example("dashboards", &[]);
@@ -91,7 +86,6 @@ fn selected_objects_come_and_go_as_plain_files_for_a_program_that_walks_the_tree
 #[test]
 #[ignore = "needs the cluster"]
 fn a_template_follows_inputs_that_are_not_projected() {
-    let _node = shared();
     let space = Namespace::new("template");
     let pod = space.example("template", &[]);
     assert_eq!(
@@ -105,7 +99,6 @@ fn a_template_follows_inputs_that_are_not_projected() {
 #[test]
 #[ignore = "needs the cluster"]
 fn a_template_in_a_config_map_follows_its_edits_and_an_unknown_name_gets_a_warning() {
-    let _node = shared();
     let space = Namespace::new("template-from");
     let running = space.example("template-from", &[]);
     assert_eq!(
@@ -128,7 +121,6 @@ fn a_template_in_a_config_map_follows_its_edits_and_an_unknown_name_gets_a_warni
 #[test]
 #[ignore = "needs the cluster"]
 fn a_jvm_serves_tls_from_a_keystore_and_then_the_renewed_certificate() {
-    let _node = shared();
     let space = Namespace::new("keystore");
     let issue = || {
         let made = rcgen::generate_simple_self_signed(["web".to_owned()]).unwrap();
@@ -151,7 +143,6 @@ fn a_jvm_serves_tls_from_a_keystore_and_then_the_renewed_certificate() {
 #[test]
 #[ignore = "needs the cluster"]
 fn a_sub_path_follows_in_place_while_never_stays_and_stagger_catches_up() {
-    let _node = shared();
     let space = Namespace::new("updates");
     let pod = space.example("updates", &[]);
     let set = |value| {
@@ -168,7 +159,6 @@ fn a_sub_path_follows_in_place_while_never_stays_and_stagger_catches_up() {
 #[test]
 #[ignore = "needs the cluster"]
 fn a_directory_mounted_by_sub_path_follows_in_place_even_through_being_empty() {
-    let _node = shared();
     let space = Namespace::granted("sub-directory");
     let mut web = pod(
         "web",
@@ -185,7 +175,6 @@ fn a_directory_mounted_by_sub_path_follows_in_place_even_through_being_empty() {
 #[test]
 #[ignore = "needs the cluster"]
 fn a_git_directory_follows_its_branch() {
-    let _node = shared();
     let space = Namespace::new("git");
     let server = GitServer::start(listen_on_node(8418), None);
     server.rules.lock().authorization = Some("Basic cm9ib3Q6Y2hhbmdlLW1l".into());
@@ -201,7 +190,6 @@ fn a_git_directory_follows_its_branch() {
 #[test]
 #[ignore = "needs the cluster"]
 fn a_git_directory_comes_over_ssh_and_a_new_pod_starts_on_it_while_the_server_is_down() {
-    let _node = shared();
     let space = Namespace::new("git-ssh");
     let git = GitServer::start(TcpListener::bind("127.0.0.1:0").unwrap(), None);
     git.git(&["config", "uploadpack.allowFilter", "true"]);

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::{shared, support::*};
+use crate::support::*;
 
 const THREE_SOURCES: &str = "
 - configMap: {name: app}
@@ -19,7 +19,6 @@ const THREE_SOURCES: &str = "
 #[test]
 #[ignore = "needs the cluster"]
 fn three_sources_are_there_at_the_first_instruction_and_follow_edits() {
-    let _node = shared();
     let space = Namespace::granted("three-sources");
     let mut app = config_map("app", json!({"colour": "red"}));
     app["binaryData"] = json!({"raw": "AP8K"});
@@ -54,7 +53,6 @@ fn three_sources_are_there_at_the_first_instruction_and_follow_edits() {
 #[test]
 #[ignore = "needs the cluster"]
 fn a_pod_waits_for_its_missing_config_map() {
-    let _node = shared();
     let space = Namespace::granted("missing");
     space.apply(&[pod("web", &[volume("v", json!({"configMap": "app"}))])]);
     let event = space.event("web", "FailedMount");
@@ -74,7 +72,6 @@ fn a_pod_waits_for_its_missing_config_map() {
 #[test]
 #[ignore = "needs the cluster"]
 fn bad_attributes_are_explained_in_an_event() {
-    let _node = shared();
     let space = Namespace::granted("bad-attributes").label("check=false");
     let mut writable = volume("v", json!({"configMap": "app"}));
     writable["csi"]["readOnly"] = json!(false);
@@ -95,7 +92,6 @@ fn bad_attributes_are_explained_in_an_event() {
 #[test]
 #[ignore = "needs the cluster"]
 fn a_non_root_pod_reads_through_its_fs_group_with_sub_paths_and_nested_mounts() {
-    let _node = shared();
     let space = Namespace::granted("mounts");
     let mut web = pod("web", &[volume("v", json!({"secret": "db", "defaultMode": "0400"}))]);
     web["spec"]["securityContext"] = json!({"runAsUser": 1000, "fsGroup": 2000});
@@ -125,7 +121,6 @@ fn a_non_root_pod_reads_through_its_fs_group_with_sub_paths_and_nested_mounts() 
 #[test]
 #[ignore = "needs the cluster"]
 fn equal_names_do_not_collide() {
-    let _node = shared();
     let spaces = ["same-a", "same-b"].map(Namespace::granted);
     let volumes = [("map", "configMap"), ("again", "configMap"), ("secret", "secret")]
         .map(|(name, kind)| volume(name, json!({kind: "same"})));
@@ -151,7 +146,6 @@ fn equal_names_do_not_collide() {
 #[test]
 #[ignore = "needs the cluster"]
 fn a_key_that_comes_late_reaches_its_sub_path_or_the_pod_is_told_why_not() {
-    let _node = shared();
     let space = Namespace::granted("late-key");
     let mounting = |name, sources: &str| {
         let mut pod = pod(name, &[volume("v", json!({"updates": "inPlace", "sources": sources}))]);
@@ -172,7 +166,6 @@ fn a_key_that_comes_late_reaches_its_sub_path_or_the_pod_is_told_why_not() {
 #[test]
 #[ignore = "needs the cluster"]
 fn a_percent_sign_in_a_mount_error_reaches_the_event_as_typed() {
-    let _node = shared();
     let space = Namespace::granted("percent");
     let text = "{% for k in cfg %}{{ k }}{% endfor %} 100%s";
     let sources = json!([{"template": {"path": "out", "text": text}}]).to_string();

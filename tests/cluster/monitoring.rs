@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use crate::{shared, support::*};
+use crate::support::*;
 
 const FILES: &str = "charts/csi-projector/files";
 
@@ -51,7 +51,6 @@ impl Drop for Prometheus {
 #[test]
 #[ignore = "needs the cluster"]
 fn the_alert_rules_pass_promtool() {
-    let _node = shared();
     assert!(cluster(&["run", "promtool", "check", "rules", &format!("{FILES}/alerts.yaml")]).contains("8 rules found"));
     assert!(cluster(&["run", "promtool", "test", "rules", "tests/cluster/alerts.yaml"]).contains("SUCCESS"));
 }
@@ -59,7 +58,6 @@ fn the_alert_rules_pass_promtool() {
 #[test]
 #[ignore = "needs the cluster"]
 fn prometheus_answers_every_query_of_the_dashboard_and_sees_a_stale_volume() {
-    let _node = shared();
     let space = Namespace::granted("prometheus");
     let dir = tempfile::tempdir().unwrap();
     let prometheus = Prometheus::start(dir.path());
@@ -90,7 +88,6 @@ fn prometheus_answers_every_query_of_the_dashboard_and_sees_a_stale_volume() {
 #[test]
 #[ignore = "needs the cluster"]
 fn status_and_the_kubelets_statistics_show_a_volume() {
-    let _node = shared();
     let space = Namespace::granted("status");
     let web = pod("measured", &[volume("v", json!({"secret": "db"}))]);
     space.start(&[secret("db", json!({"key": "hunter2"})), web]);

@@ -2,12 +2,11 @@
 
 use serde_json::{Value, json};
 
-use crate::{alone, shared, support::*};
+use crate::support::*;
 
 #[test]
 #[ignore = "needs the cluster"]
 fn nginx_serves_its_new_configuration_after_a_signal() {
-    let _node = shared();
     let space = Namespace::new("signal");
     space.example("reload", &[]);
     let page = || space.exec("reload", "wget -qO- http://127.0.0.1:8080");
@@ -18,7 +17,7 @@ fn nginx_serves_its_new_configuration_after_a_signal() {
 }
 
 /// An nginx that logs each request, with whether the files were in place by then.
-fn listener(name: &str, volumes: &[Value]) -> Vec<Value> {
+pub fn listener(name: &str, volumes: &[Value]) -> Vec<Value> {
     let made = rcgen::generate_simple_self_signed(["elsewhere".to_owned()]).unwrap();
     let conf = r#"daemon off; pid /tmp/pid; events {}
         http {
@@ -40,11 +39,11 @@ fn listener(name: &str, volumes: &[Value]) -> Vec<Value> {
     ]
 }
 
-fn reloading(name: &str, object: &str, reload: &str) -> Value {
+pub fn reloading(name: &str, object: &str, reload: &str) -> Value {
     volume(name, json!({"configMap": object, "reload": reload}))
 }
 
-fn requests(space: &Namespace, count: usize) -> Vec<String> {
+pub fn requests(space: &Namespace, count: usize) -> Vec<String> {
     eventually("the requests", || {
         when(space.kubectl(&["logs", "web", "-c", "app"]).lines().map(String::from).collect::<Vec<_>>(), |lines| {
             lines.len() >= count
@@ -55,7 +54,6 @@ fn requests(space: &Namespace, count: usize) -> Vec<String> {
 #[test]
 #[ignore = "needs the cluster"]
 fn equal_http_reloads_are_merged_and_come_only_after_a_real_change() {
-    let _node = shared();
     let space = Namespace::granted("http-reload");
     let same = "http: {port: 8080, path: /-/reload, basicAuth: {secret: admin}}";
     space.apply(&[secret("admin", json!({"username": "u", "password": "p"})), config_map("other", json!({}))]);
@@ -77,7 +75,6 @@ fn equal_http_reloads_are_merged_and_come_only_after_a_real_change() {
 #[test]
 #[ignore = "needs the cluster"]
 fn a_reload_follows_no_redirect_reaches_no_host_network_and_reports_failure() {
-    let _node = shared();
     let space = Namespace::granted("failed-reload").label("check=false");
     let mut on_host = pod("on-host", &[reloading("a", "app", "http: {port: 8080}")]);
     on_host["spec"]["hostNetwork"] = json!(true);
@@ -90,47 +87,6 @@ fn a_reload_follows_no_redirect_reaches_no_host_network_and_reports_failure() {
     space.condition("web", "ReloadFailed");
     space.event("deaf", "does not handle SIGUSR2");
     space.event("on-host", "the pod is on the host's network");
-}
-
-#[test]
-#[ignore = "needs the cluster"]
-fn a_forged_status_cannot_aim_a_signal_at_another_pod() {
-    let _node = alone();
-    let space = Namespace::granted("forged-status");
-    let volumes = [reloading("a", "app", "signal: {container: app, name: TERM}")];
-    let victim = space.start(&[pod("victim", &[])]);
-    space.start(&[config_map("app", json!({})), pod("web", &volumes)]);
-    // A running kubelet would put the status right again.
-    node(&["stop", "kubelet"]);
-    let id = &space.get("pod/victim")["status"]["containerStatuses"][0]["containerID"];
-    let patch = json!([{"op": "replace", "path": "/status/containerStatuses/0/containerID", "value": id}]);
-    space.kubectl(&["patch", "pod", "web", "--subresource=status", "--type=json", "-p", &patch.to_string()]);
-    space.apply(&[config_map("app", json!({"new": ""}))]);
-    space.event("web", "container \"app\" has no process");
-    let survived = victim.is_alive();
-    node(&["start", "kubelet"]);
-    assert!(survived);
-}
-
-#[test]
-#[ignore = "needs the cluster"]
-fn a_reload_waits_for_its_container_and_survives_a_restart_of_the_driver() {
-    let _node = alone();
-    let space = Namespace::granted("pending-reload");
-    let mut objects = listener("web", &[reloading("a", "app", "http: {port: 8080}")]);
-    let wait = json!(["sh", "-c", "until [ -e /tmp/go ]; do sleep 0.2; done"]);
-    objects[2]["spec"]["initContainers"] = json!([{"name": "gate", "image": "localhost/busybox:1", "command": wait, "volumeMounts": [{"name": "a", "mountPath": "/a"}]}]);
-    space.apply(&objects);
-    let in_gate =
-        |script| eventually(script, || space.try_kubectl(&["exec", "web", "-c", "gate", "--", "sh", "-c", script], ""));
-    in_gate("true");
-    space.apply(&[config_map("app", json!({"new": ""}))]);
-    in_gate("test -e /a/new");
-    kill_driver();
-    in_gate("(sleep 1; touch /tmp/go) >/dev/null 2>&1 &");
-    space.running("web");
-    assert_eq!(requests(&space, 1), ["POST / 127.0.0.1 - a"]);
-    eventually("the mark to go", || when(traces(), |traces| traces.iter().all(|trace| !trace.ends_with(".reload"))));
 }
 
 /// A pod whose shell runs `script`, with the ConfigMap `app` at `/v`.
@@ -154,7 +110,6 @@ fn restarts(space: &Namespace, pod: &str) -> Value {
 #[test]
 #[ignore = "needs the cluster"]
 fn a_reload_is_owed_until_a_slow_program_takes_it_and_not_to_one_that_started_later() {
-    let _node = shared();
     let space = Namespace::granted("owed-reload");
     let gate = "until [ -e /tmp/go ]; do sleep 0.2; done";
     let listen = format!(
@@ -205,7 +160,6 @@ fn a_reload_is_owed_until_a_slow_program_takes_it_and_not_to_one_that_started_la
 #[test]
 #[ignore = "needs the cluster"]
 fn a_container_that_ends_on_its_signal_is_a_failure_unless_it_was_asked_to() {
-    let _node = shared();
     let space = Namespace::granted("fatal-reload");
     let mut go = pod("go", &[volume("v", reloaded_by(SIGNAL))]);
     go["spec"]["containers"][0]["image"] = json!("localhost/go-program:1");
@@ -227,7 +181,6 @@ fn a_container_that_ends_on_its_signal_is_a_failure_unless_it_was_asked_to() {
 #[test]
 #[ignore = "needs the cluster"]
 fn a_list_of_actions_runs_in_order_with_a_named_port_and_a_header_from_a_secret() {
-    let _node = shared();
     let space = Namespace::granted("actions");
     let actions = r"
         - exec: {container: app, command: [sh, -c, 'test -e /a/good && echo exec >/proc/1/fd/1 || ! echo $0', not good]}

@@ -12,13 +12,11 @@ use serde_json::{Value, json};
 
 use crate::{
     adoption::{annotated, deployment, from_config_map},
-    alone, shared,
     support::*,
-    upgrades::Stop,
     wait::{User, assert_fails},
 };
 
-fn pods(space: &Namespace) -> Vec<Value> {
+pub fn pods(space: &Namespace) -> Vec<Value> {
     let mut pods = space.get("pods")["items"].as_array().unwrap().clone();
     pods.retain(|pod| pod["metadata"]["deletionTimestamp"].is_null());
     pods
@@ -59,8 +57,7 @@ fn halted_by(space: &Namespace) -> String {
 /// On both nodes if there are two.
 #[test]
 #[ignore = "needs the cluster"]
-fn five_nginx_get_a_bad_edit_on_one_pod_which_recovers_and_the_fix_one_at_a_time() {
-    let _node = shared();
+fn five_nginx_get_a_bad_edit_on_one_pod_which_recovers_and_the_fix_one_at_a_time_since_1_30() {
     let space = Namespace::new("rollout");
     wait_for_webhooks();
     let spread = r#"
@@ -132,23 +129,23 @@ fn five_nginx_get_a_bad_edit_on_one_pod_which_recovers_and_the_fix_one_at_a_time
 }
 
 /// It has no probe, and exits while `/v/key` is `crash`.
-fn crasher(name: &str, volume: Value) -> Value {
+pub fn crasher(name: &str, volume: Value) -> Value {
     let mut pod = pod(name, &[volume]);
     let script = r#"trap exit TERM; while read -r key </v/key; [ "$key" != crash ]; do sleep 0.5; done; exit 1"#;
     pod["spec"]["containers"][0]["command"] = json!(["sh", "-c", script]);
     pod
 }
 
-fn edit(space: &Namespace, value: &str) {
+pub fn edit(space: &Namespace, value: &str) {
     space.apply(&[config_map("app", json!({"key": value}))]);
 }
 
 /// By pod, for those that run.
-fn keys(space: &Namespace) -> BTreeMap<String, String> {
+pub fn keys(space: &Namespace) -> BTreeMap<String, String> {
     pods(space).iter().filter_map(|pod| Some((name(pod).into(), Running::of(pod)?.read("v/key")?))).collect()
 }
 
-fn hold(space: &Namespace, wanted: &[&str]) {
+pub fn hold(space: &Namespace, wanted: &[&str]) {
     let sorted = || {
         let mut keys = Vec::from_iter(keys(space).into_values());
         keys.sort();
@@ -159,8 +156,7 @@ fn hold(space: &Namespace, wanted: &[&str]) {
 
 #[test]
 #[ignore = "needs the cluster"]
-fn a_pod_with_no_owner_and_no_probe_starts_again_on_its_old_content_and_can_be_made_to_take_any() {
-    let _node = shared();
+fn a_pod_with_no_owner_and_no_probe_starts_again_on_its_old_content_and_can_be_made_to_take_any_since_1_30() {
     let space = Namespace::granted("lone-rollout");
     wait_for_webhooks();
     edit(&space, "one");
@@ -187,8 +183,7 @@ fn a_pod_with_no_owner_and_no_probe_starts_again_on_its_old_content_and_can_be_m
 
 #[test]
 #[ignore = "needs the cluster"]
-fn two_replica_sets_are_one_workload_whose_halt_outlasts_its_pod_and_no_other_namespace_can_join() {
-    let _node = shared();
+fn two_replica_sets_are_one_workload_whose_halt_outlasts_its_pod_and_no_other_namespace_can_join_since_1_30() {
     let space = Namespace::new("two-sets");
     wait_for_webhooks();
     edit(&space, "one");
@@ -241,50 +236,7 @@ fn two_replica_sets_are_one_workload_whose_halt_outlasts_its_pod_and_no_other_na
 
 #[test]
 #[ignore = "needs the cluster"]
-fn a_trial_outlasts_the_driver_the_leader_and_the_api_server_and_its_pods_deletion_passes_the_turn_on() {
-    let _node = alone();
-    let space = Namespace::new("rollout-faults");
-    wait_for_webhooks();
-    edit(&space, "one");
-    let mut web = deployment(&annotated(crasher("web", from_config_map("v", "app")), "v", "rollout: {settle: 1h}"));
-    web["kind"] = json!("StatefulSet");
-    web["spec"]["replicas"] = json!(3);
-    web["spec"]["podManagementPolicy"] = json!("Parallel");
-    web["spec"]["serviceName"] = json!("web");
-    space.apply(&[web]);
-    space.kubectl(&["rollout", "status", "statefulset/web"]);
-    edit(&space, "two");
-    hold(&space, &["one", "one", "two"]);
-
-    kill_driver();
-    kill_controllers();
-    cluster(&["stop", "apiserver"]);
-    cluster(&["start", "apiserver"]);
-    wait_for_driver();
-    // This takes a new leader, which must find the trial and give no other turn.
-    edit(&space, "three");
-    let waits = |pod: &Value| {
-        let conditions = pod["status"]["conditions"].as_array().unwrap();
-        let message =
-            |name: &str| conditions.iter().find(|each| each["type"] == name).map(|each| each["message"].to_string());
-        let version = space.get("configmap/app")["metadata"]["resourceVersion"].take();
-        message("projector.csi/Current").is_some_and(|message| message.contains("is on trial"))
-            && message("projector.csi/Versions").is_some_and(|message| message.contains(version.as_str().unwrap()))
-    };
-    eventually("two pods to wait", || when(pods(&space).iter().filter(|pod| waits(pod)).count(), |count| *count == 2));
-    hold(&space, &["one", "one", "two"]);
-
-    // Its successor starts on the latest content.
-    let (on_trial, _) = keys(&space).into_iter().find(|(_, key)| key == "two").unwrap();
-    space.kubectl(&["delete", "pod", &on_trial]);
-    hold(&space, &["one", "three", "three"]);
-    wait_for_webhooks();
-}
-
-#[test]
-#[ignore = "needs the cluster"]
-fn the_controller_can_write_only_its_own_condition_and_only_to_labelled_pods() {
-    let _node = shared();
+fn the_controller_can_write_only_its_own_condition_and_only_to_labelled_pods_since_1_30() {
     let space = Namespace::new("confined-controller");
     for (name, labels) in [("labelled", json!({"projector.csi/rollout": "true"})), ("plain", json!({}))] {
         let mut pod = pod(name, &[]);

@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::json;
 
-use crate::{shared, support::*};
+use crate::support::*;
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_csi-projector");
 
@@ -16,7 +16,6 @@ fn workload(volume: serde_json::Value) -> String {
 #[test]
 #[ignore = "needs the cluster"]
 fn a_chart_installed_through_the_post_renderer_runs_on_the_driver() {
-    let _node = shared();
     let space = Namespace::new("post-renderer");
     let dir = tempfile::tempdir().unwrap();
     fs::create_dir_all(dir.path().join("chart/templates")).unwrap();
@@ -47,7 +46,6 @@ fn a_chart_installed_through_the_post_renderer_runs_on_the_driver() {
 #[test]
 #[ignore = "needs the cluster"]
 fn kustomize_carries_generated_names_into_the_attributes() {
-    let _node = shared();
     let dir = tempfile::tempdir().unwrap();
     let generator = json!([{"name": "app", "literals": ["a=b"]}]);
     let kustomization = json!({"resources": ["web.json"], "configurations": ["names.yaml"], "configMapGenerator": generator, "secretGenerator": generator});
@@ -67,7 +65,6 @@ fn kustomize_carries_generated_names_into_the_attributes() {
 #[test]
 #[ignore = "needs the cluster"]
 fn render_takes_from_the_cluster_what_the_files_lack() {
-    let _node = shared();
     let space = Namespace::new("render");
     space.apply(&[config_map("app", json!({"key": "from the cluster"}))]);
     let cpus = "- downwardAPI: {items: [{path: cpus, resourceFieldRef: {containerName: app, resource: limits.cpu}}]}";

@@ -2,12 +2,12 @@
 
 use serde_json::{Value, json};
 
-use crate::{alone, reload::shell, shared, support::*};
+use crate::{reload::shell, support::*};
 
-const IDLE: &str = "trap exit TERM; sleep 9999 & wait";
+pub const IDLE: &str = "trap exit TERM; sleep 9999 & wait";
 
 /// The pod's `check` key is the command that validates it.
-fn self_checking(name: &str, script: &str, source: &str, more: &str) -> Value {
+pub fn self_checking(name: &str, script: &str, source: &str, more: &str) -> Value {
     let validate = format!("exec: {{container: app, command: [sh, /v/..next/check], {more}}}");
     shell(name, script, json!({source: "app", "validate": validate}))
 }
@@ -15,7 +15,6 @@ fn self_checking(name: &str, script: &str, source: &str, more: &str) -> Value {
 #[test]
 #[ignore = "needs the cluster"]
 fn a_command_sees_the_candidate_and_is_bounded_in_time_and_output() {
-    let _node = shared();
     let space = Namespace::granted("validate-exec");
     let edit = |check: &str| {
         space.apply(&[config_map("app", json!({"check": check})), secret("app", json!({"check": check}))])
@@ -65,38 +64,4 @@ fn a_command_sees_the_candidate_and_is_bounded_in_time_and_output() {
     edit("exec sleep 777");
     eventually("the command", || space.exec("slow", "test -e /v/..next/check"));
     space.kubectl(&["delete", "pod", "slow", "--timeout=2m"]);
-}
-
-#[test]
-#[ignore = "needs the cluster"]
-fn a_refusal_outlasts_restarts_while_a_container_that_is_down_gets_its_fix() {
-    let _node = alone();
-    let space = Namespace::granted("validate-restarts");
-    let mut web = self_checking("web", IDLE, "configMap", "");
-    // The pod goes on, with that container down for good.
-    web["spec"]["restartPolicy"] = json!("Never");
-    web["spec"]["containers"]
-        .as_array_mut()
-        .unwrap()
-        .push(pod("other", &[json!({"name": "v"})])["spec"]["containers"][0].take());
-    web["spec"]["containers"][1]["name"] = json!("other");
-    space.start(&[config_map("app", json!({"check": "first"})), web]);
-    let held = || space.kubectl(&["exec", "web", "-c", "other", "--", "cat", "/v/check"]);
-    space.apply(&[config_map("app", json!({"check": "false"}))]);
-    space.condition("web", "Invalid");
-
-    let _ = space.exec("web", "kill 1");
-    eventually("the container to end", || when(space.exec("web", "true"), Result::is_err)).unwrap_err();
-    kill_driver();
-    let version = space.kubectl(&["label", "configmap/app", "a=b", "-o", "jsonpath={.metadata.resourceVersion}"]);
-    eventually("the new version", || {
-        when(space.get("pod/web").to_string(), |pod| pod.contains(&format!("app@{version}")))
-    });
-    space.condition("web", "Invalid");
-    assert_eq!(held(), "first");
-
-    space.apply(&[config_map("app", json!({"check": "exit 1"}))]);
-    space.condition("web", "Current");
-    assert_eq!(held(), "exit 1");
-    wait_for_driver();
 }

@@ -2,9 +2,9 @@
 
 use serde_json::{Value, json};
 
-use crate::{alone, shared, support::*};
+use crate::support::*;
 
-fn is_enforcing() -> bool {
+pub fn is_enforcing() -> bool {
     let is_enforcing = node(&["run", "getenforce"]) == "Enforcing\n";
     assert_eq!(is_enforcing, std::env::var("VM_SELINUX").unwrap() == "enforcing");
     is_enforcing
@@ -18,15 +18,15 @@ fn pod_on(node: &str, name: &str, level: Option<&str>) -> Value {
     pod
 }
 
-fn host_path(pod: &Running) -> String {
+pub fn host_path(pod: &Running) -> String {
     format!("{}/pods/{}/volumes/kubernetes.io~csi/v/mount", kubelet_root(), pod.uid)
 }
 
-fn label(path: &str) -> String {
+pub fn label(path: &str) -> String {
     node(&["run", "stat", "--dereference", "--format=%C", path]).trim().into()
 }
 
-fn one_edit_reaches_both_nodes(space: &Namespace) -> [Running; 2] {
+pub fn one_edit_reaches_both_nodes(space: &Namespace) -> [Running; 2] {
     space.apply(&[secret("db", json!({"key": "one"})), pod_on("node1", "node1", None), pod_on("node2", "node2", None)]);
     let pods = ["node1", "node2"].map(|name| space.running(name));
     assert_eq!(pods.each_ref().map(|pod| pod.read("v/key").unwrap()), ["one"; 2]);
@@ -38,7 +38,6 @@ fn one_edit_reaches_both_nodes(space: &Namespace) -> [Running; 2] {
 #[test]
 #[ignore = "needs the VM"]
 fn with_default_values_one_edit_reaches_pods_on_both_nodes() {
-    let _node = shared();
     let space = Namespace::granted("both-nodes");
     one_edit_reaches_both_nodes(&space);
     assert_eq!(node(&["run", "stat", "--file-system", "--format=%T", "/sys/fs/cgroup"]), "cgroup2fs\n");
@@ -46,22 +45,7 @@ fn with_default_values_one_edit_reaches_pods_on_both_nodes() {
 
 #[test]
 #[ignore = "needs the VM"]
-fn a_configured_label_is_used_only_where_there_is_selinux() {
-    let _node = alone();
-    let space = Namespace::granted("configured-label");
-    let configured = "unconfined_u:object_r:container_file_t:s0";
-    let _reinstall = Reinstall;
-    install(&["--set", &format!("seLinuxContext={configured}")]);
-    let [_, on_vm] = one_edit_reaches_both_nodes(&space);
-    if is_enforcing() {
-        assert_eq!(label(&host_path(&on_vm)), configured);
-    }
-}
-
-#[test]
-#[ignore = "needs the VM"]
 fn files_carry_the_level_that_their_pod_states_and_keep_other_pods_out() {
-    let _node = shared();
     let space = Namespace::granted("levels");
     space.apply(&[secret("db", json!({"key": "one"})), pod_on("node2", "stated", Some("s0:c10,c20"))]);
     let unstated = space.start(&[pod_on("node2", "unstated", None)]);
@@ -85,7 +69,6 @@ fn files_carry_the_level_that_their_pod_states_and_keep_other_pods_out() {
 #[test]
 #[ignore = "needs the VM"]
 fn a_program_in_the_pod_gets_inotify_events() {
-    let _node = shared();
     let space = Namespace::granted("inotify");
     let mut web = pod_on("node2", "web", None);
     web["spec"]["containers"][0]["image"] = json!("localhost/inotifywait:1");

@@ -6,7 +6,6 @@ use serde_json::{Value, json};
 
 use crate::{
     adoption::{annotated, deployment, from_config_map},
-    shared,
     support::*,
     tools::BINARY,
 };
@@ -43,7 +42,6 @@ pub fn assert_fails(outcome: Result<String, String>, text: &str) {
 #[test]
 #[ignore = "needs the cluster"]
 fn a_release_of_five_nginx_passes_with_a_good_edit_and_fails_with_a_bad_one() {
-    let _node = shared();
     let space = Namespace::new("release").label("trust-annotations=true");
     wait_for_webhooks();
     let image =
@@ -94,7 +92,6 @@ fn a_release_of_five_nginx_passes_with_a_good_edit_and_fails_with_a_bad_one() {
 #[test]
 #[ignore = "needs the cluster"]
 fn wait_hangs_on_nothing_that_cannot_come_and_passes_nothing_that_has_not() {
-    let _node = shared();
     let space = Namespace::granted("wait");
     space.kubectl(&["create", "serviceaccount", "dev"]);
     space.kubectl(&["create", "rolebinding", "dev", "--clusterrole=edit", "--serviceaccount=wait:dev"]);
@@ -169,7 +166,6 @@ fn wait_hangs_on_nothing_that_cannot_come_and_passes_nothing_that_has_not() {
 #[test]
 #[ignore = "needs the cluster"]
 fn pods_that_are_being_replaced_fail_nothing_and_scaling_to_zero_ends_the_wait() {
-    let _node = shared();
     let space = Namespace::granted("replaced");
     space.kubectl(&["create", "rolebinding", "dev", "--clusterrole=edit", "--serviceaccount=replaced:default"]);
     let user = User::new(&space, "default");

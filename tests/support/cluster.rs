@@ -9,6 +9,7 @@ use std::{
     io::Write,
     path::{Path, PathBuf},
     process::{Command, Stdio},
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
     thread::sleep,
     time::{Duration, Instant},
 };
@@ -20,10 +21,20 @@ pub const DRIVER: &str = "projector.csi";
 pub const DRIVER_PODS: &str = "--selector=app.kubernetes.io/name=csi-projector";
 pub const DRIVER_ACCOUNT: &str = "system:serviceaccount:csi-projector:csi-projector";
 
+/// A disruptive test has one of several further clusters to itself. See `.config/nextest.toml`.
+pub fn cluster_dir() -> PathBuf {
+    let shared = std::env::var("CLUSTER_DIR").expect("CLUSTER_DIR names the cluster; hack/test sets it");
+    match (std::env::var("NEXTEST_TEST_GROUP").as_deref(), std::env::var("NEXTEST_TEST_GROUP_SLOT")) {
+        (Ok("own-cluster"), Ok(slot)) => format!("{shared}-{slot}").into(),
+        _ => shared.into(),
+    }
+}
+
 /// Standard output, or everything that a failed command printed.
 pub fn command(program: &str, args: &[&str], input: &str) -> Result<String, String> {
     let mut command = Command::new(Path::new(PROJECT).join(program));
     command.args(args).current_dir(PROJECT).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    command.env("CLUSTER_DIR", cluster_dir());
     // Some scripts run cargo, which would take these for a change and build dependencies again.
     let is_cargos =
         |name: &str| ["CARGO_PKG_", "CARGO_MANIFEST_", "OUT_DIR"].iter().any(|start| name.starts_with(start));
@@ -188,6 +199,15 @@ pub struct Reinstall;
 impl Drop for Reinstall {
     fn drop(&mut self) {
         install(&[]);
+    }
+}
+
+/// Sets its flag when dropped, so that a failed test still ends its threads.
+pub struct Stop<'a>(pub &'a AtomicBool);
+
+impl Drop for Stop<'_> {
+    fn drop(&mut self) {
+        self.0.store(true, Relaxed);
     }
 }
 

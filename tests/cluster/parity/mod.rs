@@ -7,7 +7,7 @@ use csi_projector::projection::{Limits, Spec};
 use serde_json::{Value, json};
 
 use self::observe::{Events, tree};
-use crate::{shared, support::*, tools::BINARY};
+use crate::{support::*, tools::BINARY};
 
 /// A pod with each volume as `bN`, by way of `convert` as `oN`, and by way of `from` as `fN`.
 fn twin_pod(name: &str, volumes: &[Value], edit: impl FnOnce(&mut Value)) -> Value {
@@ -62,7 +62,6 @@ fn changes_in_step(volume: &Value) -> bool {
 }
 
 fn compare(name: &str, volumes: &[Value], edit: impl FnOnce(&mut Value)) {
-    let _node = shared();
     let space = Namespace::granted(name);
     let pod = twin_pod("web", volumes, edit);
     let has_group = !pod["spec"]["securityContext"]["fsGroup"].is_null();
@@ -127,7 +126,6 @@ fn random_specs_and_security_contexts_are_alike() {
 #[test]
 #[ignore = "needs the cluster"]
 fn trust_bundles_are_alike_and_follow_their_objects() {
-    let _node = shared();
     let space = Namespace::granted("parity-bundles");
     let version = format!("certificates.k8s.io/{}", if minor_version() < 33 { "v1alpha1" } else { "v1beta1" });
     let certificates = ["one", "two", "three"].map(cases::certificate);
@@ -170,11 +168,7 @@ fn trust_bundles_are_alike_and_follow_their_objects() {
 
 #[test]
 #[ignore = "needs the cluster"]
-fn a_resize_shows_alike_whether_it_is_granted_or_put_off() {
-    if minor_version() < 33 {
-        return eprintln!("not tried: pods are resized only from Kubernetes 1.33 on");
-    }
-    let _node = shared();
+fn a_resize_shows_alike_whether_it_is_granted_or_put_off_since_1_33() {
     let space = Namespace::granted("parity-resize");
     let item = |resource| json!({"path": resource, "resourceFieldRef": {"containerName": "app", "resource": resource, "divisor": "1m"}});
     let volumes = [json!({"downwardAPI": {"items": [item("limits.cpu"), item("requests.cpu")]}})];
@@ -195,7 +189,6 @@ fn a_resize_shows_alike_whether_it_is_granted_or_put_off() {
 #[test]
 #[ignore = "needs the cluster"]
 fn a_projected_token_is_good_for_its_audience_and_others_are_refused_by_name() {
-    let _node = shared();
     let space = Namespace::new("audiences");
     let with = |name, fields| {
         pod(name, &[volume("v", json!({"sources": format!("- serviceAccountToken: {{path: token, {fields}}}")}))])
@@ -216,7 +209,6 @@ fn a_projected_token_is_good_for_its_audience_and_others_are_refused_by_name() {
 #[test]
 #[ignore = "needs the cluster"]
 fn the_driver_and_the_api_server_refuse_the_same_specs() {
-    let _node = shared();
     let space = Namespace::new("parity-refusals");
     let specs = cases::doubtful();
     let as_pod = |(i, sources)| pod(&format!("p{i}"), &[json!({"name": "v", "projected": {"sources": sources}})]);

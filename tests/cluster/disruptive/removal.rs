@@ -2,11 +2,10 @@
 
 use serde_json::json;
 
-use crate::{alone, support::*};
+use crate::support::*;
 
 /// Deletes one pod gracefully and one by force, between `before` and `after`. A third stays.
 fn check(name: &str, before: impl FnOnce(), after: impl FnOnce()) {
-    let _node = alone();
     let space = Namespace::granted(name);
     let names = ["graceful", "forced", "stays"];
     space.apply(
@@ -62,7 +61,6 @@ fn pods_deleted_across_a_reboot_go() {
 #[test]
 #[ignore = "needs the cluster"]
 fn pods_deleted_in_the_middle_of_a_publish_go() {
-    let _node = alone();
     let space = Namespace::granted("mid-publish");
     eventually("a quiet node", || when(traces(), Vec::is_empty));
     space.apply(&["graceful", "forced"].map(|name| pod(name, &[volume("v", json!({"configMap": name}))])));

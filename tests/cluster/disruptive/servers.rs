@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::{alone, support::*};
+use crate::support::*;
 
 /// An API server with more flags. The usual one comes back on drop.
 pub struct ApiServer;
@@ -27,11 +27,7 @@ fn start(space: &Namespace, name: &str) -> Running {
 
 #[test]
 #[ignore = "needs the cluster"]
-fn without_http_2_volumes_mount_and_follow() {
-    if minor_version() < 31 {
-        return eprintln!("not tried: the API server can turn HTTP/2 off only from 1.31 on");
-    }
-    let _node = alone();
+fn without_http_2_volumes_mount_and_follow_since_1_31() {
     let space = Namespace::granted("http-1");
     let before = start(&space, "before");
     let _server = ApiServer::with(&["--disable-http2-serving"]);
@@ -49,7 +45,6 @@ fn without_http_2_volumes_mount_and_follow() {
 #[test]
 #[ignore = "needs the cluster"]
 fn with_trust_bundles_off_the_advice_is_to_turn_them_on() {
-    let _node = alone();
     let space = Namespace::new("bundles-off");
     let version = if minor_version() < 33 { "v1alpha1" } else { "v1beta1" };
     let _server = ApiServer::with(&[
@@ -69,7 +64,6 @@ fn with_trust_bundles_off_the_advice_is_to_turn_them_on() {
 #[test]
 #[ignore = "needs the cluster"]
 fn the_drivers_start_reads_no_other_nodes_pods_from_etcd() {
-    let _node = alone();
     let space = Namespace::granted("elsewhere");
     let web = start(&space, "web");
     let unscheduled = |i| {

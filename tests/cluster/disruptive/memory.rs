@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::{alone, support::*};
+use crate::support::*;
 
 /// Renders at once when `n` is 1. A large `n` takes that many bytes, twice, and `rounds` takes time.
 const TEMPLATE: &str = "{% set s = 'a' * (c.n | int) %}\
@@ -32,7 +32,6 @@ fn other_volume_follows(space: &Namespace, web: &Running) {
 #[test]
 #[ignore = "needs the cluster"]
 fn a_low_memory_limit_lowers_the_budgets_and_nothing_is_killed() {
-    let _node = alone();
     let space = Namespace::granted("low-limit");
     let _reinstall = Reinstall;
     install(&["--set", "resources.limits.memory=96Mi,limits.templateTime=20s,git.allow=null"]);
@@ -61,7 +60,6 @@ fn a_low_memory_limit_lowers_the_budgets_and_nothing_is_killed() {
 #[test]
 #[ignore = "needs the cluster"]
 fn a_child_that_the_kernel_kills_for_memory_costs_only_its_own_volume() {
-    let _node = alone();
     let space = Namespace::granted("oom");
     let _reinstall = Reinstall;
     install(&["--set", "limits.templateTime=60s"]);
@@ -85,7 +83,6 @@ fn a_child_that_the_kernel_kills_for_memory_costs_only_its_own_volume() {
 #[test]
 #[ignore = "needs the cluster"]
 fn a_volume_whose_work_keeps_killing_the_driver_is_set_aside() {
-    let _node = alone();
     let space = Namespace::granted("set-aside");
     let _reinstall = Reinstall;
     install(&["--set", "limits.templateTime=60s"]);

@@ -2,7 +2,8 @@
 
 use serde_json::{Value, json};
 
-use crate::{alone, servers::ApiServer, shared, support::*};
+use super::servers::ApiServer;
+use crate::support::*;
 
 const DAEMON_SET: [&str; 3] = ["--namespace=csi-projector", "daemonset", "csi-projector"];
 
@@ -13,7 +14,6 @@ fn daemon_set() -> Value {
 #[test]
 #[ignore = "needs the cluster"]
 fn where_critical_pods_need_a_quota_the_chart_has_one() {
-    let _node = alone();
     let file = tempfile::NamedTempFile::new().unwrap();
     let version = "apiserver.config.k8s.io/v1";
     let scope = json!({"scopeName": "PriorityClass", "operator": "In", "values": ["system-node-critical", "system-cluster-critical"]});
@@ -35,7 +35,6 @@ fn where_critical_pods_need_a_quota_the_chart_has_one() {
 #[test]
 #[ignore = "needs the cluster"]
 fn on_openshift_the_driver_may_use_the_privileged_scc_and_no_other() {
-    let _node = alone();
     let may_use = |scc: &str, namespace: &str| {
         let attributes = json!({"group": "security.openshift.io", "resource": "securitycontextconstraints", "name": scc, "verb": "use", "namespace": namespace});
         let review = json!({"apiVersion": "authorization.k8s.io/v1", "kind": "SubjectAccessReview", "spec": {"user": DRIVER_ACCOUNT, "resourceAttributes": attributes}});
@@ -70,7 +69,6 @@ fn on_openshift_the_driver_may_use_the_privileged_scc_and_no_other() {
 #[test]
 #[ignore = "needs the cluster"]
 fn virtual_nodes_get_no_driver_pod_and_stall_no_upgrade() {
-    let _node = alone();
     let nodes = [
         ("fargate", json!({"eks.amazonaws.com/compute-type": "fargate"})),
         ("virtual", json!({"type": "virtual-kubelet"})),
@@ -93,26 +91,4 @@ fn virtual_nodes_get_no_driver_pod_and_stall_no_upgrade() {
     kubectl(&["delete", "node", "fargate", "virtual"]);
     install(&[]);
     assert!(!places.contains("fargate") && !places.contains("virtual"), "{places}");
-}
-
-#[test]
-#[ignore = "needs the cluster"]
-fn the_exclusions_join_each_term_of_the_users_affinity() {
-    let _node = shared();
-    let zone = |name| json!({"key": "zone", "operator": "In", "values": [name]});
-    let required = |terms| json!({"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}});
-    let by_name = json!([{"key": "metadata.name", "operator": "In", "values": ["n"]}]);
-    let given = json!({"podAffinity": {}, "nodeAffinity": required(json!([{"matchExpressions": [zone("a")]}, {"matchFields": by_name}]))});
-    let excluded =
-        json!({"eks.amazonaws.com/compute-type": [], "node.kubernetes.io/instance-type": [], "liqo.io/type": []});
-    let values = json!({"affinity": given, "excludedNodes": excluded}).to_string();
-    let args = ["run", "helm", "template", "charts/csi-projector", "-s", "templates/daemonset.yaml", "--values", "-"];
-    let documents = csi_projector::manifest::parse(&command("hack/cluster", &args, &values).unwrap()).unwrap();
-
-    let real = json!({"key": "type", "operator": "NotIn", "values": ["virtual-kubelet"]});
-    let terms = json!([{"matchExpressions": [zone("a"), real]}, {"matchFields": by_name, "matchExpressions": [real]}]);
-    assert_eq!(
-        csi_projector::manifest::to_json(&documents[0])["spec"]["template"]["spec"]["affinity"],
-        json!({"podAffinity": {}, "nodeAffinity": required(terms)})
-    );
 }

@@ -9,7 +9,7 @@ use std::{
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use crate::{alone, support::*};
+use crate::support::*;
 
 fn helm(args: &[&str]) {
     cluster(&[&["run", "helm", "-n", "csi-projector"], args].concat());
@@ -17,23 +17,10 @@ fn helm(args: &[&str]) {
 
 fn uninstall() {
     helm(&["uninstall", "csi-projector"]);
-    remove_controller_pods();
-}
-
-/// After the tests that break the API server, the garbage collector may leave them running.
-fn remove_controller_pods() {
+    // After the tests that break the API server, the garbage collector may leave these running.
     let selector = "--selector=app.kubernetes.io/name=csi-projector-controller";
     for kind in ["replicasets", "pods"] {
         kubectl(&["-n", "csi-projector", "delete", kind, selector, "--ignore-not-found"]);
-    }
-}
-
-/// Sets its flag when dropped, so that a failed test still ends its threads.
-pub struct Stop<'a>(pub &'a AtomicBool);
-
-impl Drop for Stop<'_> {
-    fn drop(&mut self) {
-        self.0.store(true, Relaxed);
     }
 }
 
@@ -96,9 +83,8 @@ fn replace_driver(step: impl FnOnce()) {
 #[ignore = "needs the cluster"]
 fn from_the_last_release_and_back_no_reader_sees_a_gap_and_every_edit_lands() {
     command("hack/released", &["build"], "").unwrap();
-    let _node = alone();
     eventually("a quiet node", || when(traces(), Vec::is_empty));
-    let reinstall = Reinstall;
+    let _reinstall = Reinstall;
     uninstall();
     eventually("the driver to go", || when(driver_pid(), Option::is_none));
     command("hack/released", &["install"], "").unwrap();
@@ -119,7 +105,7 @@ fn from_the_last_release_and_back_no_reader_sees_a_gap_and_every_edit_lands() {
         let stop = Stop(&stopped);
         follows_edits(&old);
 
-        replace_driver(|| install(&["--set", "nodeAccess.keepClusterRole=true"]));
+        replace_driver(|| install(&[]));
         assert_ne!(drivers_image(), released_image);
         follows_edits(&old);
         // A slow node is never level with edits that do not stop, and says so.
@@ -136,7 +122,6 @@ fn from_the_last_release_and_back_no_reader_sees_a_gap_and_every_edit_lands() {
         });
 
         replace_driver(|| helm(&["rollback", "csi-projector"]));
-        remove_controller_pods();
         assert_eq!(drivers_image(), released_image);
         [&old, &new].into_iter().for_each(follows_edits);
         drop(stop);
@@ -146,9 +131,6 @@ fn from_the_last_release_and_back_no_reader_sees_a_gap_and_every_edit_lands() {
         [&old, &new].iter().for_each(|pod| pod.sees(&path, &format!("{last:06}")));
     }
     space.kubectl(&["delete", "pods", "--all"]);
-    // The release does not know a selector's list of its objects. The next upgrade removes those.
-    eventually("the volumes to go", || when(traces(), |left| left.iter().all(|trace| trace.ends_with(".members"))));
-    drop(reinstall);
     old.leaves_nothing();
     new.leaves_nothing();
 }
@@ -156,7 +138,6 @@ fn from_the_last_release_and_back_no_reader_sees_a_gap_and_every_edit_lands() {
 #[test]
 #[ignore = "needs the cluster"]
 fn without_the_driver_files_freeze_and_pods_wait_until_it_is_installed_again() {
-    let _node = alone();
     let space = Namespace::granted("uninstall");
     let volumes = [volume("v", json!({"configMap": "app"}))];
     space.apply(&[
@@ -195,7 +176,6 @@ fn without_the_driver_files_freeze_and_pods_wait_until_it_is_installed_again() {
 #[test]
 #[ignore = "needs the cluster"]
 fn an_uninstall_with_no_volumes_leaves_no_mount_and_the_driver_starts_on_a_bare_node() {
-    let _node = alone();
     eventually("a quiet node", || when(traces(), Vec::is_empty));
     uninstall();
     eventually("the driver to go", || when(driver_pid(), Option::is_none));

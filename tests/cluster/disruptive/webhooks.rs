@@ -1,11 +1,10 @@
-//! The controller itself: when it is down, its certificate, its rights, and other webhooks beside it.
+//! The controller itself: when it is down, its certificate, and other webhooks beside it.
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::{Value, json};
 
 use crate::{
     adoption::{Team, annotated, deployment, from_config_map, mounted},
-    alone, shared,
     support::*,
 };
 
@@ -18,7 +17,6 @@ fn in_release(args: &[&str]) -> String {
 #[test]
 #[ignore = "needs the cluster"]
 fn while_it_is_down_only_annotated_pods_are_refused_and_its_own_come_back() {
-    let _node = alone();
     let team = Team::new(Namespace::new("webhook-down").label("adopt=true"));
     let web = pod("web", &[from_config_map("v", "app")]);
     team.apply(&[config_map("app", json!({"key": "one"})), web.clone()]).unwrap();
@@ -49,7 +47,6 @@ fn while_it_is_down_only_annotated_pods_are_refused_and_its_own_come_back() {
 #[test]
 #[ignore = "needs the cluster"]
 fn its_certificate_is_renewed_with_no_refusal_and_made_anew_if_it_is_lost() {
-    let node = shared();
     let team = Team::new(Namespace::new("renewal"));
     let web = annotated(pod("web", &[from_config_map("v", "app")]), "v", "");
     let stored = || -> Value {
@@ -85,8 +82,6 @@ fn its_certificate_is_renewed_with_no_refusal_and_made_anew_if_it_is_lost() {
         !in_release(&["logs", "--tail=-1", &format!("--selector=app.kubernetes.io/name={NAME}")]).contains("PRIVATE")
     );
 
-    drop(node);
-    let _node = alone();
     store(&json!("spoilt"));
     eventually("a fresh certificate", || when(served(), |served| served.len() == 2 && !served.contains(&new)));
     wait_for_webhooks();
@@ -94,31 +89,7 @@ fn its_certificate_is_renewed_with_no_refusal_and_made_anew_if_it_is_lost() {
 
 #[test]
 #[ignore = "needs the cluster"]
-fn it_can_read_no_content_and_the_chart_gives_the_same_text_each_time() {
-    let _node = shared();
-    let account = format!("--as=system:serviceaccount:csi-projector:{NAME}");
-    let may =
-        |verb, what: &str| try_kubectl(&["auth", "can-i", verb, what, "-n", "csi-projector", &account], "").is_ok();
-    assert!(may("patch", &format!("secrets/{NAME}")));
-    for (verb, what) in [
-        ("get", "secrets/other"),
-        ("list", "secrets"),
-        ("create", "secrets"),
-        ("get", "configmaps"),
-        ("patch", "pods"),
-        ("update", "leases/other"),
-        ("patch", "mutatingwebhookconfigurations/other"),
-    ] {
-        assert!(!may(verb, what), "{verb} {what}");
-    }
-    let text = || cluster(&["run", "helm", "template", "charts/csi-projector"]);
-    assert!(text() == text() && !text().contains("caBundle:"));
-}
-
-#[test]
-#[ignore = "needs the cluster"]
 fn it_runs_again_after_a_later_webhook_has_changed_the_pod() {
-    let _node = alone();
     let team = Team::new(Namespace::new("reinvoked"));
     // This copy of the label's webhook stands in for an injector: it runs after ours, and adds a volume.
     let mut later: Value =

@@ -2,12 +2,11 @@
 
 use serde_json::json;
 
-use crate::{alone, support::*};
+use crate::support::*;
 
 #[test]
 #[ignore = "needs the cluster"]
 fn a_hundred_pods_started_at_once_each_get_their_own_content() {
-    let _node = alone();
     let space = Namespace::granted("hundred");
     wait_for_driver();
     let names: Vec<_> = (0..100).map(|i| format!("p{i}")).collect();

@@ -2,12 +2,11 @@
 
 use serde_json::json;
 
-use crate::{access::driver_may, alone, support::*};
+use crate::{access::driver_may, support::*};
 
 #[test]
 #[ignore = "needs the cluster"]
 fn after_kill_9_edits_arrive_and_deletion_leaves_nothing() {
-    let _node = alone();
     let space = Namespace::granted("killed");
     let web = space
         .start(&[config_map("app", json!({"key": "one"})), pod("web", &[volume("v", json!({"configMap": "app"}))])]);
@@ -30,7 +29,6 @@ fn after_kill_9_edits_arrive_and_deletion_leaves_nothing() {
 #[test]
 #[ignore = "needs the cluster"]
 fn a_trusted_namespace_needs_no_grants_and_no_other_gains_by_it() {
-    let _node = alone();
     let trusted = Namespace::new("trusted");
     let other = Namespace::new("untrusted");
     install(&["--set", "trusted.secrets={trusted},trusted.configMaps={*}"]);
@@ -56,7 +54,6 @@ fn a_trusted_namespace_needs_no_grants_and_no_other_gains_by_it() {
 #[test]
 #[ignore = "needs the cluster"]
 fn edits_around_an_api_server_restart_arrive() {
-    let _node = alone();
     let space = Namespace::granted("api-restart");
     let web = space
         .start(&[config_map("app", json!({"key": "one"})), pod("web", &[volume("v", json!({"configMap": "app"}))])]);
@@ -77,7 +74,6 @@ fn edits_around_an_api_server_restart_arrive() {
 #[test]
 #[ignore = "needs the cluster"]
 fn after_etcd_is_restored_volumes_follow_the_restored_state_and_new_pods_mount() {
-    let _node = alone();
     let space = Namespace::granted("restore");
     let volumes = [volume("v", json!({"configMap": "app"}))];
     let web = space.start(&[config_map("app", json!({"key": "saved"})), pod("web", &volumes)]);

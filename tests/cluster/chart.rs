@@ -1,0 +1,50 @@
+//! What the chart renders, and the rights that it gives.
+
+use serde_json::json;
+
+use crate::support::*;
+
+const NAME: &str = "csi-projector-controller";
+
+#[test]
+#[ignore = "needs the cluster"]
+fn the_exclusions_join_each_term_of_the_users_affinity() {
+    let zone = |name| json!({"key": "zone", "operator": "In", "values": [name]});
+    let required = |terms| json!({"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}});
+    let by_name = json!([{"key": "metadata.name", "operator": "In", "values": ["n"]}]);
+    let given = json!({"podAffinity": {}, "nodeAffinity": required(json!([{"matchExpressions": [zone("a")]}, {"matchFields": by_name}]))});
+    let excluded =
+        json!({"eks.amazonaws.com/compute-type": [], "node.kubernetes.io/instance-type": [], "liqo.io/type": []});
+    let values = json!({"affinity": given, "excludedNodes": excluded}).to_string();
+    let args = ["run", "helm", "template", "charts/csi-projector", "-s", "templates/daemonset.yaml", "--values", "-"];
+    let documents = csi_projector::manifest::parse(&command("hack/cluster", &args, &values).unwrap()).unwrap();
+
+    let real = json!({"key": "type", "operator": "NotIn", "values": ["virtual-kubelet"]});
+    let terms = json!([{"matchExpressions": [zone("a"), real]}, {"matchFields": by_name, "matchExpressions": [real]}]);
+    assert_eq!(
+        csi_projector::manifest::to_json(&documents[0])["spec"]["template"]["spec"]["affinity"],
+        json!({"podAffinity": {}, "nodeAffinity": required(terms)})
+    );
+}
+
+#[test]
+#[ignore = "needs the cluster"]
+fn the_controller_can_read_no_content_and_the_chart_gives_the_same_text_each_time() {
+    let account = format!("--as=system:serviceaccount:csi-projector:{NAME}");
+    let may =
+        |verb, what: &str| try_kubectl(&["auth", "can-i", verb, what, "-n", "csi-projector", &account], "").is_ok();
+    assert!(may("patch", &format!("secrets/{NAME}")));
+    for (verb, what) in [
+        ("get", "secrets/other"),
+        ("list", "secrets"),
+        ("create", "secrets"),
+        ("get", "configmaps"),
+        ("patch", "pods"),
+        ("update", "leases/other"),
+        ("patch", "mutatingwebhookconfigurations/other"),
+    ] {
+        assert!(!may(verb, what), "{verb} {what}");
+    }
+    let text = || cluster(&["run", "helm", "template", "charts/csi-projector"]);
+    assert!(text() == text() && !text().contains("caBundle:"));
+}
