@@ -1,4 +1,4 @@
-//! `wait`: ends when a workload's pods have what their sources held at the call, or when one cannot.
+//! `wait`: ends when a workload's pods are Ready with what their sources held at the call, or when one cannot be.
 
 use std::{
     io::{IsTerminal, Write},
@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use tokio::time::timeout;
+use tokio::time::{error::Elapsed, timeout};
 
 use crate::{
     inspect::{Ending, PodChoice, Tally, Waiter},
@@ -23,6 +23,9 @@ pub struct Args {
     /// When to give up
     #[arg(long, value_name = "TIME", default_value = "5m", value_parser = duration)]
     timeout: Duration,
+    /// How long each pod must stay Ready; by default as long as its probes take to fail, from 5s to 1m
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    settle: Option<Duration>,
     /// Also wait until each pod with a git source has this commit. May be repeated
     #[arg(long = "commit", value_name = "ID", value_parser = commit)]
     commits: Vec<String>,
@@ -42,6 +45,11 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = runtime.block_on(async { timeout(args.timeout, wait(args, &mut screen)).await });
     screen.clear()?;
+    let outcome = outcome.or_else(|late| {
+        let summary = screen.last.as_mut().and_then(|tally| tally.summary_so_far.take()).ok_or(late)?;
+        eprintln!("note: the pods are Ready, but --timeout ended before their probes had time to fail");
+        Ok::<_, Elapsed>(Ok(Ending::Passed(summary)))
+    });
     match outcome {
         Ok(Ok(Ending::Passed(summary))) => {
             writeln!(std::io::stdout(), "{summary}")?;
@@ -59,7 +67,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
 }
 
 async fn wait(args: &Args, screen: &mut Screen) -> anyhow::Result<Ending> {
-    let mut waiter = Waiter::start(&args.pods, &args.driver_name, &args.commits).await?;
+    let mut waiter = Waiter::start(&args.pods, &args.driver_name, &args.commits, args.settle).await?;
     loop {
         let mut tally = waiter.next().await?;
         for note in waiter.take_notes() {

@@ -67,7 +67,11 @@ pub(super) struct Scope {
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Outlook {
     NoPods,
-    Pods { ask_for_the_driver: bool },
+    /// It has no number of replicas, as with a Job.
+    Unstated,
+    Pods {
+        ask_for_the_driver: bool,
+    },
 }
 
 /// Whether a workload is replacing its pods.
@@ -156,8 +160,10 @@ fn outlook(workload: &Value, driver: &str, is_labelled: bool) -> Outlook {
     let wanted = workload["spec"]["replicas"].as_u64().or(workload["status"]["desiredNumberScheduled"].as_u64());
     // A new DaemonSet wants no pod until its controller has counted the nodes.
     let is_uncounted = workload["kind"] == "DaemonSet" && workload["status"]["observedGeneration"].is_null();
-    if wanted.unwrap_or(0) == 0 && !is_uncounted {
-        return Outlook::NoPods;
+    match wanted {
+        Some(0) if !is_uncounted => return Outlook::NoPods,
+        None if !is_uncounted => return Outlook::Unstated,
+        _ => {}
     }
     let template = Pod::deserialize(&workload["spec"]["template"]).unwrap_or_default();
     let wish = format!("volume.{driver}/");

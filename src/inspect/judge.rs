@@ -1,13 +1,16 @@
-//! What one pod's conditions mean, given what its sources hold. Pure.
+//! What one pod's status means, given what its sources hold. Pure.
 
 use anyhow::Context;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::api::DynamicObject;
 
-use super::readings::{Comparison, Readings};
+use super::{
+    health::Health,
+    readings::{Comparison, Readings},
+};
 use crate::{
     manifest,
-    model::{Condition, Pod, SourceVersion},
+    model::{Condition, Pod, Reason, SourceVersion},
 };
 
 pub(super) struct Observed {
@@ -42,12 +45,15 @@ impl Observed {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Outcome {
+    /// And Ready.
     Current,
+    /// The same, but not for long enough yet.
+    Settling,
     Waiting,
     Failed,
-    /// It will read its sources when it gets a node.
-    Unscheduled,
     Ending,
+    /// Its phase is Failed, as after an eviction.
+    Dead,
     NoVolumes,
 }
 
@@ -69,8 +75,11 @@ impl Judge<'_> {
     pub fn judge(&self, Observed { pod, sources, unadopted, .. }: &Observed, is_new: bool) -> Judgement {
         let judged =
             |outcome, state: &str, message: &str| Judgement { outcome, state: state.into(), message: message.into() };
-        if pod.is_ending() {
+        if pod.is_ending_on_purpose() {
             return judged(Outcome::Ending, "Ending", "");
+        }
+        if pod.is_ending() {
+            return judged(Outcome::Dead, "Failed", "it has failed, and will not run again");
         }
         if let Some(volume) = unadopted {
             let fix = "replace the pod, and if that does not help, check the driver's controller and the pod's grants";
@@ -80,7 +89,7 @@ impl Judge<'_> {
             return judged(Outcome::NoVolumes, "NoVolumes", "");
         }
         if pod.spec.node_name.is_empty() {
-            return judged(Outcome::Unscheduled, "Unscheduled", "it has no node yet");
+            return judged(Outcome::Waiting, "Unscheduled", "it has no node yet");
         }
         let Some(verdict) = pod.condition(self.driver, Condition::CURRENT) else {
             let hint =
@@ -102,8 +111,15 @@ impl Judge<'_> {
                 if verdict.is_true() { String::new() } else { format!("; {}: {}", verdict.reason, verdict.message) };
             return judged(Outcome::Waiting, "Behind", &format!("it has not reported on {lacking}{earlier}"));
         }
+        let health = Health::new(pod, self.driver);
+        if let Some(crash) = health.crash_loop().filter(|_| verdict.is_true() || verdict.is(Reason::Pending)) {
+            return judged(Outcome::Failed, "CrashLoop", &crash);
+        }
         match (verdict.is_true(), verdict.is_failure()) {
-            (true, _) => judged(Outcome::Current, &verdict.reason, ""),
+            (true, _) => match health.why_not_ready() {
+                Some(why) => judged(Outcome::Waiting, "NotReady", &why),
+                None => judged(Outcome::Current, &verdict.reason, ""),
+            },
             _ if verdict.is_halt() && pod.skips_rollouts(self.driver) => {
                 judged(Outcome::Waiting, "Behind", "it has not reported since it was told to skip its rollout")
             }

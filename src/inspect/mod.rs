@@ -1,6 +1,7 @@
 //! Pods as their namespace's user sees them, for `status` and `wait`: their conditions, held against their sources.
 
 mod choice;
+mod health;
 mod judge;
 mod readings;
 mod session;
@@ -22,7 +23,7 @@ use crate::model::SourceVersion;
 #[derive(Serialize)]
 pub struct PodReport {
     pub pod: String,
-    /// The condition's reason, unless that is about earlier versions or the pod has none.
+    /// The condition's reason, unless the pod has none, it is about earlier versions, or the pod is unwell.
     pub state: String,
     pub sources: Vec<SourceVersion>,
     pub message: String,

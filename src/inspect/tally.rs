@@ -18,13 +18,13 @@ pub struct Tally {
     pub awaited: usize,
     /// What is still waited for.
     pub waiting: Vec<String>,
+    /// Set if every pod is current and Ready, and some have yet to stay so.
+    pub summary_so_far: Option<String>,
 }
 
 pub(super) struct Judged<'a> {
     pub name: &'a str,
     pub judgement: Judgement,
-    /// Whether it was made after the call, and so cannot have read anything older.
-    pub is_new: bool,
     /// Whether its workload is about to replace it, which may be the very fix for its failure.
     pub is_outdated: bool,
 }
@@ -44,32 +44,33 @@ impl Tally {
         Self { ending: Some(ending), ..Self::default() }
     }
 
-    /// New pods can fail the wait. They are waited for only if there are no others, and then one is enough.
     pub(super) fn of(pods: &[Judged], scope: &Scope) -> Self {
         let with = |outcome| pods.iter().filter(move |pod| pod.judgement.outcome == outcome);
         let failures: Vec<_> = with(Outcome::Failed).filter(|pod| !pod.is_outdated).map(Judged::describe).collect();
         if !failures.is_empty() {
             return Self::ended(Ending::Failed(failures));
         }
-        let current = with(Outcome::Current).count();
-        let mut waiting: Vec<_> = with(Outcome::Waiting).filter(|pod| !pod.is_new).map(Judged::describe).collect();
-        waiting.extend(with(Outcome::Failed).map(Judged::describe));
-        if current == 0 && waiting.is_empty() {
-            waiting = with(Outcome::Waiting).chain(with(Outcome::Unscheduled)).map(Judged::describe).collect();
-        }
+        let settling = with(Outcome::Settling).count();
+        let current = with(Outcome::Current).count() + settling;
+        let waiting: Vec<_> = with(Outcome::Waiting).chain(with(Outcome::Failed)).map(Judged::describe).collect();
         if !waiting.is_empty() {
-            return Self { ending: None, current, awaited: current + waiting.len(), waiting };
+            return Self { current, awaited: current + waiting.len(), waiting, ..Self::default() };
         }
         let others = with(Outcome::NoVolumes).count();
+        let more = if others > 0 { format!("; {others} more have no volume of the driver's") } else { String::new() };
+        let summary = format!("{current} of {current} pods are current{more}");
+        let dead: Vec<_> = with(Outcome::Dead).map(Judged::describe).collect();
         let title = &scope.title;
         match (current, others, scope.outlook) {
-            (1.., 0, _) => Self::ended(Ending::Passed(format!("{current} of {current} pods are current"))),
-            (1.., ..) => Self::ended(Ending::Passed(format!(
-                "{current} of {current} pods are current; {others} more have no volume of the driver's"
-            ))),
+            _ if settling > 0 => Self {
+                summary_so_far: Some(summary),
+                ..Self::waiting_for("every pod has the change; watching that they stay Ready".into())
+            },
+            (1.., ..) => Self::ended(Ending::Passed(summary)),
             (_, 0, Some(Outlook::Pods { .. })) | (_, _, Some(Outlook::Pods { ask_for_the_driver: true })) => {
                 Self::waiting_for(format!("{title} has no pod with a volume of the driver's yet"))
             }
+            (_, _, None | Some(Outlook::Unstated)) if !dead.is_empty() => Self::ended(Ending::Failed(dead)),
             (_, 1.., _) => Self::ended(Ending::Failed(vec![format!(
                 "no pod of {title} has a volume of the driver's; adopt one, or check --driver-name"
             )])),

@@ -1,11 +1,13 @@
 //! When a pod's verdict counts, and when the wait is over.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
+use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::{
     choice::{Outlook, Scope},
+    health::Health,
     judge::{Judgement, Outcome},
     readings::{Comparison, Reading},
     tally::Judged,
@@ -87,6 +89,13 @@ fn a_selection_counts_only_from_the_call_and_always_once_the_pod_has_caught_up()
     }
 }
 
+/// When each pod here got its latest change.
+const CHANGE: i64 = 1000;
+
+fn at(second: i64) -> Timestamp {
+    Timestamp::from_second(1_800_000_000 + second).unwrap()
+}
+
 fn pod(reason: &str, versions: &str) -> Value {
     let status = if reason == "Current" { "True" } else { "False" };
     json!({
@@ -98,7 +107,8 @@ fn pod(reason: &str, versions: &str) -> Value {
         },
         "status": {"conditions": [
             {"type": "projector.csi/Current", "status": status, "reason": reason, "message": "why"},
-            {"type": "projector.csi/Versions", "status": "True", "reason": "Complete", "message": versions},
+            {"type": "projector.csi/Versions", "status": "True", "reason": "Complete", "message": versions, "lastTransitionTime": at(CHANGE)},
+            {"type": "Ready", "status": "True", "lastTransitionTime": at(0)},
         ]},
     })
 }
@@ -162,34 +172,90 @@ fn a_pod_that_was_to_be_adopted_and_was_not_is_a_failure() {
     assert_eq!(outcome(plain, true, &[]), Outcome::NoVolumes);
 }
 
+fn judged(pod: &Value) -> Judgement {
+    let observed = Observed::new(serde_json::from_value(pod.clone()).unwrap(), DRIVER, false).unwrap();
+    Judge { driver: DRIVER, readings: &readings(&[object_at(5, "a")]), commits: &[] }.judge(&observed, false)
+}
+
+/// Its container was last started at `start`, ran for `length`, and waits for the restart after `restarts`.
+fn crashed(reason: &str, start: i64, length: i64, restarts: u32) -> Value {
+    let mut pod = pod(reason, &format!("{APP}@5"));
+    pod["status"]["conditions"][2] =
+        json!({"type": "Ready", "status": "False", "lastTransitionTime": at(start + length)});
+    let run = json!({"terminated": {"exitCode": 3, "startedAt": at(start), "finishedAt": at(start + length)}});
+    pod["status"]["containerStatuses"] =
+        json!([{"name": "app", "restartCount": restarts, "state": {"waiting": {}}, "lastState": run}]);
+    pod
+}
+
 #[test]
-fn pods_that_come_and_go_hold_nothing_up_but_can_fail() {
+fn a_crash_loop_fails_the_wait_only_once_a_run_has_started_on_the_change() {
+    for (pod, state) in [
+        (crashed("Current", CHANGE + 1, 2, 1), "CrashLoop"),
+        (crashed("Pending", CHANGE + 1, 2, 1), "CrashLoop"),
+        // The change may be the fix.
+        (crashed("Current", CHANGE - 5, 2, 7), "NotReady"),
+        (crashed("Current", CHANGE, 2, 7), "NotReady"),
+        (crashed("Held", CHANGE + 1, 2, 7), "Held"),
+        // These are no loops.
+        (crashed("Current", CHANGE + 1, 2, 0), "NotReady"),
+        (crashed("Current", CHANGE + 1, 600, 3), "NotReady"),
+    ] {
+        let Judgement { outcome, state: got, .. } = judged(&pod);
+        assert_eq!((&*got, outcome == Outcome::Failed), (state, state == "CrashLoop"), "{pod}");
+    }
+    assert!(judged(&crashed("Current", CHANGE - 5, 2, 7)).message.contains("before the change; see container \"app\""));
+    assert!(!judged(&crashed("Current", CHANGE + 1, 2, 0)).message.contains("before the change"));
+}
+
+#[test]
+fn a_ready_pod_is_watched_for_as_long_as_a_fault_could_stay_hidden() {
+    let settle = |pod: &Value| Health::new(&serde_json::from_value(pod.clone()).unwrap(), DRIVER).settle();
+    let mut web = pod("Current", "");
+    assert_eq!(settle(&web).takes.as_secs(), 5);
+    web["spec"]["containers"][0]["readinessProbe"] = json!({});
+    assert_eq!(settle(&web).takes.as_secs(), 33);
+    let (no_time, a_minute) = (Duration::ZERO, Duration::from_mins(1));
+    // A clock that is ahead of the node's cuts nothing short, and one that is behind draws nothing out.
+    assert!(!settle(&web).is_over(no_time, at(CHANGE + 60)) && settle(&web).is_over(no_time, at(CHANGE + 100)));
+    assert!(settle(&web).is_over(a_minute, at(0)));
+
+    let mut between_crashes = crashed("Current", CHANGE + 500, 20, 4);
+    between_crashes["status"]["conditions"][2]["status"] = json!("True");
+    between_crashes["status"]["containerStatuses"][0]["state"] = json!({"running": {"startedAt": at(CHANGE + 900)}});
+    assert_eq!(settle(&between_crashes).takes.as_secs(), 25);
+    assert!(!settle(&between_crashes).is_over(no_time, at(CHANGE + 901)));
+}
+
+#[test]
+fn the_wait_passes_only_when_no_pod_is_left_that_should_run_and_is_not_current() {
     use Outcome::*;
     let expected = Some(Outlook::Pods { ask_for_the_driver: true });
-    for (old, new, outlook, passes) in [
-        (&[Current, Ending, Unscheduled][..], &[Waiting][..], expected, Some(true)),
-        (&[Current, Waiting], &[Current], expected, None),
-        (&[Current], &[Failed], expected, Some(false)),
-        (&[Ending], &[Waiting], expected, None),
-        (&[Ending], &[Current, Waiting], expected, Some(true)),
-        (&[Unscheduled], &[], None, None),
-        (&[], &[], expected, None),
-        (&[NoVolumes], &[], expected, None),
-        (&[NoVolumes], &[], Some(Outlook::Pods { ask_for_the_driver: false }), Some(false)),
-        (&[], &[], Some(Outlook::NoPods), Some(true)),
-        (&[], &[], None, Some(false)),
+    for (outcomes, outlook, passes) in [
+        (&[Current, Ending, Dead][..], expected, Some(true)),
+        (&[Current, Waiting], expected, None),
+        (&[Current, Settling], expected, None),
+        (&[Current, Failed], expected, Some(false)),
+        (&[Ending], expected, None),
+        (&[Dead], expected, None),
+        (&[Dead], None, Some(false)),
+        (&[Dead], Some(Outlook::Unstated), Some(false)),
+        (&[Dead], Some(Outlook::NoPods), Some(true)),
+        (&[], expected, None),
+        (&[NoVolumes], expected, None),
+        (&[NoVolumes], Some(Outlook::Pods { ask_for_the_driver: false }), Some(false)),
+        (&[], Some(Outlook::NoPods), Some(true)),
+        (&[], Some(Outlook::Unstated), Some(true)),
+        (&[], None, Some(false)),
     ] {
-        let judged = |is_new| {
-            move |&outcome| Judged {
-                name: "web",
-                judgement: Judgement { outcome, state: String::new(), message: String::new() },
-                is_new,
-                is_outdated: false,
-            }
+        let judged = |&outcome| Judged {
+            name: "web",
+            judgement: Judgement { outcome, state: String::new(), message: String::new() },
+            is_outdated: false,
         };
-        let pods: Vec<_> = old.iter().map(judged(false)).chain(new.iter().map(judged(true))).collect();
+        let pods: Vec<_> = outcomes.iter().map(judged).collect();
         let ending = Tally::of(&pods, &Scope { outlook, ..Scope::default() }).ending;
-        assert_eq!(ending.map(|ending| matches!(ending, super::Ending::Passed(_))), passes, "{old:?} and {new:?}");
+        assert_eq!(ending.map(|ending| matches!(ending, super::Ending::Passed(_))), passes, "{outcomes:?}");
     }
 }
 

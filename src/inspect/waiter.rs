@@ -15,6 +15,8 @@ use tokio::time::{Instant, timeout_at};
 use super::{
     Ending, Judge, Observed, PodChoice, Readings, Session, Tally,
     choice::{Rollout, Scope},
+    health::{Health, Settle},
+    judge::Outcome,
     readings::{Comparison, ProblemKind},
     session::{JSON, code},
     tally::Judged,
@@ -34,6 +36,10 @@ pub struct Waiter<'a> {
     scope: Scope,
     driver: &'a str,
     commits: &'a [String],
+    /// In place of what each pod's probes call for.
+    settle: Option<Duration>,
+    /// By uid, for the pods that are current and Ready: since when they have been seen as they are.
+    settling: BTreeMap<String, (Settle, Instant)>,
     events: BoxStream<'static, Vec<Event>>,
     pods: Pods,
     /// A list that has not arrived whole yet.
@@ -47,7 +53,12 @@ pub struct Waiter<'a> {
 }
 
 impl<'a> Waiter<'a> {
-    pub async fn start(choice: &PodChoice, driver: &'a str, commits: &'a [String]) -> anyhow::Result<Self> {
+    pub async fn start(
+        choice: &PodChoice,
+        driver: &'a str,
+        commits: &'a [String],
+        settle: Option<Duration>,
+    ) -> anyhow::Result<Self> {
         let session = Session::open(choice).await?;
         let scope = choice.resolve(&session, driver).await?;
         let config = watcher::Config::default().labels(&scope.labels).fields(&scope.fields);
@@ -57,6 +68,8 @@ impl<'a> Waiter<'a> {
             scope,
             driver,
             commits,
+            settle,
+            settling: BTreeMap::new(),
             pods: Pods::new(),
             listing: Pods::new(),
             at_the_call: None,
@@ -82,6 +95,7 @@ impl<'a> Waiter<'a> {
         };
         let judge = Judge { driver: self.driver, readings: &self.readings, commits: self.commits };
         let newest = self.pods.values().max_by_key(|observed| &observed.created);
+        let settled_so_far = std::mem::take(&mut self.settling);
         let mut pods = Vec::new();
         for (uid, observed) in &self.pods {
             let is_new = !at_the_call.contains(uid);
@@ -90,16 +104,22 @@ impl<'a> Waiter<'a> {
                 Rollout::Due => true,
                 Rollout::Underway => observed.revision() != newest.and_then(Observed::revision),
             };
-            pods.push(Judged {
-                name: &observed.pod.metadata.name,
-                judgement: judge.judge(observed, is_new),
-                is_new,
-                is_outdated,
-            });
+            let mut judgement = judge.judge(observed, is_new);
+            if judgement.outcome == Outcome::Current {
+                let mut settle = Health::new(&observed.pod, self.driver).settle();
+                settle.takes = self.settle.unwrap_or(settle.takes);
+                let earlier = settled_so_far.get(uid).filter(|(earlier, _)| *earlier == settle);
+                let seen_at = earlier.map_or_else(Instant::now, |(_, at)| *at);
+                self.settling.insert(uid.clone(), (settle, seen_at));
+                if !settle.is_over(seen_at.elapsed(), jiff::Timestamp::now()) {
+                    judgement.outcome = Outcome::Settling;
+                }
+            }
+            pods.push(Judged { name: &observed.pod.metadata.name, judgement, is_outdated });
         }
         pods.sort_by_key(|pod| pod.name);
         let tally = Tally::of(&pods, &self.scope);
-        if matches!(tally.ending, Some(Ending::Passed(_))) {
+        if matches!(tally.ending, Some(Ending::Passed(_))) || tally.summary_so_far.is_some() {
             self.check_git()?;
         }
         Ok(tally)

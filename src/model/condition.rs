@@ -55,19 +55,26 @@ impl Condition {
         Self { last_transition_time: since.or_else(|| Some(format!("{:.0}", jiff::Timestamp::now()))), ..self }
     }
 
+    pub fn since(&self) -> Option<jiff::Timestamp> {
+        self.last_transition_time.as_ref()?.parse().ok()
+    }
+
     pub fn is_true(&self) -> bool {
         self.status == "True"
     }
 
+    pub fn is(&self, reason: Reason) -> bool {
+        self.reason == reason.to_string()
+    }
+
     /// Whether the change has failed a trial, in this pod or another.
     pub fn is_halt(&self) -> bool {
-        let is = |reason: Reason| self.reason == reason.to_string();
-        is(Reason::RolledBack) || (is(Reason::Halted) && self.message.contains(Self::HALTED))
+        self.is(Reason::RolledBack) || (self.is(Reason::Halted) && self.message.contains(Self::HALTED))
     }
 
     /// A reason from a later release is taken for a failure.
     pub fn is_failure(&self) -> bool {
-        let is_waiting = [Reason::Pending, Reason::Held].iter().any(|reason| self.reason == reason.to_string());
+        let is_waiting = self.is(Reason::Pending) || self.is(Reason::Held);
         !self.is_true() && (!is_waiting || self.is_halt())
     }
 }

@@ -27,7 +27,7 @@ pub use node::Node;
 pub use object::{Data, Kind, Lack, Object, Query, Select};
 pub use path::{FilePath, MAX_PATH_BYTES, split_path};
 pub use pod::{Mounts, Pod, ResourceList};
-pub use pod_status::{Life, Readiness, Running};
+pub use pod_status::{EndedRun, Life, Readiness, Running};
 pub use quantity::Quantity;
 pub use selector::{Requirement, Selector};
 pub use size::Size;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 
 use super::{Condition, Pod};
@@ -22,6 +22,7 @@ struct Conditions {
     /// The driver's and the controller's.
     own: Vec<Condition>,
     readiness: Readiness,
+    readiness_since: Option<Timestamp>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -44,10 +45,11 @@ impl From<Option<Vec<Condition>>> for Conditions {
             (Some(ready), Some(containers)) if containers.is_true() && ready.reason.is_empty() => Readiness::Unknown,
             _ => Readiness::NotReady,
         };
+        let readiness_since = find("Ready").and_then(Condition::since);
         let own = [Condition::CURRENT, Condition::VERSIONS, Condition::TRIAL, Condition::TURN];
         all.retain(|each| own.iter().any(|end| each.r#type.ends_with(end)));
         all.shrink_to_fit();
-        Self { own: all, readiness }
+        Self { own: all, readiness, readiness_since }
     }
 }
 
@@ -83,6 +85,26 @@ struct Terminated {
     #[serde(rename = "containerID")]
     container_id: String,
     exit_code: i32,
+    started_at: Option<Timestamp>,
+    finished_at: Option<Timestamp>,
+}
+
+/// The latest run of a container that is over. Its times are rounded down to a second.
+pub struct EndedRun<'a> {
+    pub container: &'a str,
+    pub started_at: Timestamp,
+    pub finished_at: Timestamp,
+    pub exit_code: i32,
+    /// The container's, so far.
+    pub restarts: u32,
+    /// Whether the next run is still to come.
+    pub awaits_restart: bool,
+}
+
+impl EndedRun<'_> {
+    pub fn length(&self) -> SignedDuration {
+        self.finished_at.duration_since(self.started_at)
+    }
 }
 
 pub enum Life<'a> {
@@ -116,6 +138,35 @@ impl Pod {
 
     pub fn readiness(&self) -> Readiness {
         self.status.conditions.readiness
+    }
+
+    pub fn readiness_since(&self) -> Option<Timestamp> {
+        self.status.conditions.readiness_since
+    }
+
+    pub fn unready_containers(&self) -> impl Iterator<Item = &str> {
+        self.statuses().filter(|status| !status.ready).map(|status| status.name.as_str())
+    }
+
+    /// Among the containers that run.
+    pub fn latest_start(&self) -> Option<Timestamp> {
+        self.statuses().filter_map(|status| status.state.running.as_ref()?.started_at).max()
+    }
+
+    pub fn ended_runs(&self) -> impl Iterator<Item = EndedRun<'_>> {
+        self.statuses().filter_map(|status| {
+            let end = status.state.terminated.as_ref().or(status.last_state.terminated.as_ref())?;
+            let finished_at = end.finished_at?;
+            Some(EndedRun {
+                container: &status.name,
+                // A program that could not be started has the year 1970 here.
+                started_at: end.started_at.filter(|at| at.as_second() > 0).unwrap_or(finished_at),
+                finished_at,
+                exit_code: end.exit_code,
+                restarts: status.restart_count,
+                awaits_restart: matches!(self.life(&status.name), Life::Waiting),
+            })
+        })
     }
 
     /// By container.

@@ -115,7 +115,7 @@ impl Writer {
                 return;
             }
             let Some((pod, [current, _])) = self.due() else { continue };
-            if current.reason == Reason::Pending.to_string() {
+            if current.is(Reason::Pending) {
                 sleep(GATHER_WHILE_PENDING).await;
             }
             Box::pin(self.keep_pace(&pod)).await;
@@ -206,10 +206,17 @@ impl Writer {
             pod.volumes_of(driver).map(|name| (name, standing(name))).collect()
         };
         let mut wanted = [(Condition::CURRENT, verdict(&standings)?), (Condition::VERSIONS, versions(&standings))];
+        let was_held = pod.condition(driver, Condition::CURRENT).is_some_and(|shown| shown.is(Reason::Held));
+        let is_released = was_held && !wanted[0].1.is(Reason::Held);
         let mut is_shown = true;
         for (suffix, condition) in &mut wanted {
             let shown = pod.condition(driver, suffix);
-            *condition = Condition { r#type: format!("{driver}{suffix}"), ..condition.clone() }.dated(shown);
+            // The time of the versions tells `wait` which of a container's runs have had the change.
+            let goes_on = |shown: &&Condition| {
+                *suffix != Condition::VERSIONS || (shown.message == condition.message && !is_released)
+            };
+            let earlier = shown.filter(goes_on);
+            *condition = Condition { r#type: format!("{driver}{suffix}"), ..condition.clone() }.dated(earlier);
             is_shown &= shown.is_some_and(|shown| says_the_same(shown, condition));
         }
         let wanted = wanted.map(|(_, condition)| condition);

@@ -26,17 +26,6 @@ fn name(pod: &Value) -> &str {
     pod["metadata"]["name"].as_str().unwrap()
 }
 
-fn pipeline(space: &Namespace) -> User {
-    space.kubectl(&[
-        "create",
-        "rolebinding",
-        "dev",
-        "--clusterrole=edit",
-        &format!("--serviceaccount={}:default", space.0),
-    ]);
-    User::new(space, "default")
-}
-
 fn halts(space: &Namespace) -> String {
     let format = r#"jsonpath={range .items[*]}{.involvedObject.kind} {.involvedObject.uid} {.message}{"\n"}{end}"#;
     space.kubectl(&["get", "events", "--field-selector=reason=ConfigRolloutHalted", "-o", format])
@@ -74,7 +63,7 @@ fn five_nginx_get_a_bad_edit_on_one_pod_which_recovers_and_the_fix_one_at_a_time
         |answer: &str| space.try_kubectl(&["apply", "-f", "-"], &example.replace("200 \"first\"", answer)).unwrap();
     apply("200 first");
     space.kubectl(&["rollout", "status", "deployment/web"]);
-    let user = pipeline(&space);
+    let user = User::editor(&space);
     user.wait("deployment/web").unwrap();
     let five = pods(&space);
     assert!(five.iter().any(|pod| pod["spec"]["nodeName"] == "node1"));
@@ -177,7 +166,7 @@ fn a_pod_with_no_owner_and_no_probe_starts_again_on_its_old_content_and_can_be_m
     space.condition("web", "Current");
     edit(&space, "two");
     space.kubectl(&["annotate", "pod/web", "projector.csi/rollout=skip"]);
-    pipeline(&space).wait("pod/web").unwrap();
+    User::editor(&space).wait("pod/web").unwrap();
     hold(&space, &["two"]);
 }
 
@@ -220,7 +209,7 @@ fn two_replica_sets_are_one_workload_whose_halt_outlasts_its_pod_and_no_other_na
     space.apply(&[json!({"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "none"}, "spec": {"hard": {"pods": "0"}}})]);
     space.kubectl(&["delete", "pod", &failed]);
     space.kubectl(&["annotate", "configmap/app", "same=bytes"]);
-    let output = pipeline(&space).wait("-l app=web").unwrap_err();
+    let output = User::editor(&space).wait("-l app=web").unwrap_err();
     assert!(output.contains("failed:") && output.contains("the change is halted"), "{output}");
     for pod in &others {
         assert_eq!(space.get(&format!("pod/{pod}"))["status"]["containerStatuses"][0]["restartCount"], 0);

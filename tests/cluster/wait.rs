@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use crate::{
     adoption::{annotated, deployment, from_config_map},
+    rollouts::crasher,
     support::*,
     tools::BINARY,
 };
@@ -31,6 +32,13 @@ impl User {
 
     pub fn wait(&self, arguments: &str) -> Result<String, String> {
         self.run(&format!("kubectl projector wait {arguments}"))
+    }
+
+    /// The namespace's default account, with the right to edit.
+    pub fn editor(space: &Namespace) -> Self {
+        let account = format!("--serviceaccount={}:default", space.0);
+        space.kubectl(&["create", "rolebinding", "editor", "--clusterrole=edit", &account]);
+        Self::new(space, "default")
     }
 }
 
@@ -131,7 +139,7 @@ fn wait_hangs_on_nothing_that_cannot_come_and_passes_nothing_that_has_not() {
         "delete secret one",
     ] {
         user.run(&format!("kubectl {edit}")).unwrap();
-        user.wait("pod/one --timeout 1m").unwrap();
+        user.wait("pod/one --timeout 1m --settle 0s").unwrap();
     }
     assert!(running.read("v/one").is_none() && running.read("v/annotations").unwrap().contains("a=\"b\""));
 
@@ -167,8 +175,7 @@ fn wait_hangs_on_nothing_that_cannot_come_and_passes_nothing_that_has_not() {
 #[ignore = "needs the cluster"]
 fn pods_that_are_being_replaced_fail_nothing_and_scaling_to_zero_ends_the_wait() {
     let space = Namespace::granted("replaced");
-    space.kubectl(&["create", "rolebinding", "dev", "--clusterrole=edit", "--serviceaccount=replaced:default"]);
-    let user = User::new(&space, "default");
+    let user = User::editor(&space);
     let web = |object: &str| deployment(&pod("web", &[volume("v", json!({"configMap": object}))]));
     space.apply(&[config_map("v1", json!({})), web("v1")]);
     user.wait("deployment/web").unwrap();
@@ -191,4 +198,33 @@ fn pods_that_are_being_replaced_fail_nothing_and_scaling_to_zero_ends_the_wait()
     let scale = "{ read -r line; kubectl scale deployment/web --replicas=0; cat; }";
     let output = user.run(&format!("kubectl projector wait deployment/web --timeout 1m | {scale}")).unwrap();
     assert!(output.ends_with("deployment/web has no pod that runs\n"), "{output}");
+}
+
+#[test]
+#[ignore = "needs the cluster"]
+fn an_edit_that_arrives_and_breaks_the_pods_fails_the_wait_and_its_fix_passes() {
+    let space = Namespace::granted("broken-pods");
+    let user = User::editor(&space);
+    let edit = |value: &str| space.apply(&[config_map("app", json!({"key": value}))]);
+    let mut web = crasher("web", volume("v", json!({"configMap": "app"})));
+    let probe =
+        json!({"exec": {"command": ["grep", "-qv", "sick", "/v/key"]}, "periodSeconds": 2, "timeoutSeconds": 2});
+    web["spec"]["containers"][0]["readinessProbe"] = probe;
+    let mut web = deployment(&web);
+    web["spec"]["replicas"] = json!(2);
+    edit("good");
+    space.apply(&[web]);
+    assert!(user.wait("deployment/web").unwrap().ends_with("2 of 2 pods are current\n"));
+
+    // For some seconds after the edit they are both current and Ready.
+    edit("sick");
+    assert_fails(user.wait("deployment/web --timeout 25s"), "NotReady: it has the change, and is not Ready");
+    edit("still sick");
+    assert_fails(user.wait("deployment/web --timeout 10s"), "which is before the change");
+    edit("crash");
+    let output = user.wait("deployment/web").unwrap_err();
+    assert!(output.contains("failed:") && output.contains("CrashLoop: container \"app\" exited with 1"), "{output}");
+    edit("good");
+    assert!(user.wait("deployment/web").unwrap().ends_with("2 of 2 pods are current\n"));
+    space.kubectl(&["wait", "pods", "--all", "--for=condition=Ready", "--timeout=0s"]);
 }
