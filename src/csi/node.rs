@@ -97,8 +97,9 @@ fn stats(report: Report) -> Option<proto::NodeGetVolumeStatsResponse> {
         available: signed(free),
         total: signed(used + free),
     };
-    let problem =
-        report.last_error.filter(|_| matches!(report.state, State::Stale | State::Invalid | State::ReloadFailed));
+    let problem = report
+        .last_error
+        .filter(|_| matches!(report.state, State::NeedsRestart | State::Stale | State::Invalid | State::ReloadFailed));
     Some(proto::NodeGetVolumeStatsResponse {
         usage: vec![
             measure(Unit::Bytes, usage.bytes, usage.free_bytes),

@@ -20,7 +20,6 @@ impl From<Error> for Status {
             Error::Unsupported(UnsupportedRequest::Capability(_))
             | Error::Elsewhere(_)
             | Error::Unfit(_)
-            | Error::CutOff(_)
             | Error::Label { .. }
             | Error::Identity(IdentityError::NoToken | IdentityError::Lifetime { .. }) => Code::FailedPrecondition,
             Error::Spec(_) | Error::Unsupported(_) => Code::InvalidArgument,

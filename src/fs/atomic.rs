@@ -58,7 +58,9 @@ pub fn stage(root: &Dir, files: &Files) -> io::Result<()> {
 
 /// Completes or undoes a write that was interrupted, from what is in the volume alone.
 pub(super) fn settle(root: &Dir) -> io::Result<()> {
-    let Some((version, dir)) = current(root)? else { return root.remove(NEW_LINK) };
+    let Some((version, dir)) = current(root)? else {
+        return root.remove(NEW_LINK).and_then(|()| root.remove(CANDIDATE));
+    };
     let entries = dir.entries()?;
     let old_versions = relink(root, entries.iter().filter_map(|(name, _)| name.to_str()).collect(), &version)?;
     old_versions.iter().try_for_each(|name| root.remove(name))

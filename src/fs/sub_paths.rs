@@ -3,7 +3,7 @@
 use std::{fs, io, os::unix::fs::MetadataExt, path::Path};
 
 use super::{Dir, Rights, found, tree};
-use crate::model::FilePath;
+use crate::{model::FilePath, projection::Files};
 
 /// Makes an empty file to be filled later. Where there is nothing, the kubelet would make a directory.
 pub fn reserve(root: &Dir, path: &FilePath, group: Option<u32>, is_secret: bool) -> io::Result<()> {
@@ -14,16 +14,19 @@ pub fn reserve(root: &Dir, path: &FilePath, group: Option<u32>, is_secret: bool)
     root.dir(parent)?.create(name, &[], Rights { mode, ..Rights::PRIVATE })
 }
 
-/// A container whose mount shows something that has since been removed. The kubelet binds each mount of a volume
-/// at `binds/CONTAINER/NUMBER`.
-pub fn cut_off(binds: &Path) -> io::Result<Option<String>> {
-    for container in found(fs::read_dir(binds))?.into_iter().flatten() {
-        let container = container?;
-        for bind in found(fs::read_dir(container.path()))?.into_iter().flatten() {
-            if found(bind?.metadata())?.is_some_and(|metadata| metadata.nlink() == 0) {
-                return Ok(Some(container.file_name().to_string_lossy().into()));
-            }
-        }
+/// Whether the kubelet's `bind` shows what `files` have at `path`, which is `None` if only the kubelet knows it.
+/// Earlier versions must have been removed.
+pub fn is_current(bind: &Path, path: Option<&FilePath>, files: &Files) -> io::Result<bool> {
+    let Some(bound) = found(fs::metadata(bind))? else { return Ok(true) };
+    let is_in_the_volume = bound.nlink() > 0;
+    let Some(path) = path.map(FilePath::as_str) else { return Ok(is_in_the_volume) };
+    let wanted = files.get(path);
+    if bound.is_dir() {
+        // It is empty once it has been removed, or if the kubelet made it for a path that was missing.
+        let should_be_empty = wanted.is_none() && !files.has_directory(path);
+        return Ok(should_be_empty || is_in_the_volume && fs::read_dir(bind)?.next().is_some());
     }
-    Ok(None)
+    let data = wanted.map_or(&[][..], |file| &file.data);
+    let is_the_same = || Ok(!files.has_directory(path) && bound.len() == data.len() as u64 && fs::read(bind)? == data);
+    if is_in_the_volume { Ok(true) } else { is_the_same() }
 }

@@ -56,7 +56,8 @@ impl<'a> Health<'a> {
         let containers: Vec<_> = self.pod.unready_containers().map(|name| format!("{name:?}")).collect();
         let cause =
             if containers.is_empty() { String::new() } else { format!("; see container {}", containers.join(", ")) };
-        let has_run = self.pod.ended_runs().next().is_some() || self.pod.latest_start().is_some();
+        let mut starts = self.pod.ended_runs().map(|run| run.started_at).chain(self.pod.latest_start());
+        let has_run = starts.any(|start| Some(start) < self.changed_at);
         Some(match self.pod.readiness_since().filter(|since| Some(*since) < self.changed_at && has_run) {
             Some(since) => format!("it has not been Ready since {since:.0}, which is before the change{cause}"),
             None => format!("it has the change, and is not Ready{cause}"),

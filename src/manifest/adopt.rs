@@ -171,8 +171,20 @@ impl<'a> Adopter<'a> {
     }
 
     pub fn by_wish(&self, wish: &Wish<'a>) -> Result<Adoption<'a>, String> {
-        let plan = || self.plan(wish.volume, wish.attributes(self.limits)?);
-        plan().map_err(|why| wish.describe(why))
+        let plan = || {
+            let mut attributes = wish.attributes(self.limits)?;
+            let as_asked = self.plan(wish.volume, attributes.clone())?;
+            let has_sub_path = [wish.volume, &as_asked.twin].iter().any(|name| self.workload.has_sub_path(name));
+            if !has_sub_path || as_asked.spec.has_repositories || attributes.iter().any(|(key, _)| key == "updates") {
+                return Ok(as_asked);
+            }
+            // No other way of updating reaches a subPath.
+            attributes.push(("updates".into(), string("inPlace")));
+            let live = self.plan(wish.volume, attributes)?;
+            // A twin that is there already may have been made with or without that.
+            Ok(Adoption { needs_trust: live.needs_trust.and(as_asked.needs_trust), ..live })
+        };
+        plan().map_err(|why: String| wish.describe(why))
     }
 
     /// The built-in volumes that are mounted and have no annotation. One that was given a twin by hand is left out.

@@ -11,6 +11,8 @@ pub enum Reason {
     #[default]
     Pending,
     Held,
+    /// The files are current, and some container cannot have them until it starts again.
+    NeedsRestart,
     Stale,
     ReloadFailed,
     Invalid,

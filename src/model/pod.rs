@@ -10,7 +10,9 @@ use std::{
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use serde::{Deserialize, de::IgnoredAny};
 
-use super::{BuiltIn, FilePath, Metadata, Query, built_in::PodVolume, names, pod_status::PodStatus, probe::Probe};
+use super::{
+    BuiltIn, Metadata, Query, built_in::PodVolume, names, pod_mounts::VolumeMount, pod_status::PodStatus, probe::Probe,
+};
 
 pub type ResourceList = BTreeMap<String, Quantity>;
 
@@ -62,7 +64,7 @@ struct SeLinuxOptions {
 #[derive(Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct Container {
-    name: String,
+    pub name: String,
     restart_policy: Option<String>,
     ports: Vec<Port>,
     pub startup_probe: Option<IgnoredAny>,
@@ -70,7 +72,7 @@ pub(super) struct Container {
     liveness_probe: Option<Probe>,
     resources: Resources,
     security_context: SecurityContext,
-    volume_mounts: Vec<VolumeMount>,
+    pub volume_mounts: Vec<VolumeMount>,
 }
 
 #[derive(Debug, Default, PartialEq, Deserialize)]
@@ -93,34 +95,8 @@ pub struct Resources {
     pub requests: ResourceList,
 }
 
-#[derive(Debug, Default, PartialEq, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct VolumeMount {
-    name: String,
-    mount_path: String,
-    sub_path: String,
-    sub_path_expr: String,
-}
-
-/// The places in a volume that containers depend on.
-#[derive(Clone, Debug, Default)]
-pub struct Mounts {
-    /// Something else is mounted on each of these.
-    pub points: BTreeSet<FilePath>,
-    /// Each of these is mounted by itself.
-    pub sub_paths: BTreeSet<FilePath>,
-    /// A `subPathExpr` mounts some place that only the kubelet can work out.
-    pub has_unknown_sub_path: bool,
-}
-
-impl Mounts {
-    pub fn has_sub_paths(&self) -> bool {
-        self.has_unknown_sub_path || !self.sub_paths.is_empty()
-    }
-}
-
 impl Pod {
-    fn containers(&self) -> impl Iterator<Item = &Container> {
+    pub(super) fn containers(&self) -> impl Iterator<Item = &Container> {
         self.spec.containers.iter().chain(&self.spec.init_containers)
     }
 
@@ -150,14 +126,18 @@ impl Pod {
         self.spec.init_containers.iter().map(|each| each.name.as_str())
     }
 
+    /// Whether it is an init container, and no sidecar.
+    pub(super) fn runs_once(&self, container: &str) -> bool {
+        self.spec.init_containers.iter().any(|each| each.name == container && each.restart_policy.is_none())
+    }
+
     /// Whether the kubelet starts the container again after it has ended so.
     pub(super) fn restarts(&self, container: &str, exit_code: i32) -> bool {
-        let is_init = self.spec.init_containers.iter().any(|each| each.name == container);
         let own_policy = self.container(container).and_then(|each| each.restart_policy.as_deref());
         match own_policy.unwrap_or(&self.spec.restart_policy) {
             "Never" => false,
             "OnFailure" => exit_code != 0,
-            _ if is_init && own_policy.is_none() => exit_code != 0,
+            _ if self.runs_once(container) => exit_code != 0,
             _ => true,
         }
     }
@@ -200,12 +180,6 @@ impl Pod {
     pub fn probes_take(&self) -> Duration {
         let probes = self.containers().flat_map(|each| [each.readiness_probe, each.liveness_probe]).flatten();
         probes.map(Probe::takes_to_fail).max().unwrap_or_default()
-    }
-
-    /// Whether the container mounts the volume without a `subPath`.
-    pub fn mounts_all_of(&self, container: &str, volume: &str) -> bool {
-        let mut mounts = self.container(container).into_iter().flat_map(|container| &container.volume_mounts);
-        mounts.any(|mount| mount.name == volume && mount.sub_path.is_empty() && mount.sub_path_expr.is_empty())
     }
 
     /// What the spec asks for. Like the built-in volume, this shows a resize that the node has put off.
@@ -254,57 +228,4 @@ impl Pod {
         let mut objects = self.spec.volumes.iter().flat_map(|volume| &volume.built_in).flat_map(|each| &each.objects);
         objects.any(|(kind, name)| *kind == query.kind && name == wanted)
     }
-
-    pub fn mounts(&self, volume: &str) -> Mounts {
-        let own =
-            || self.containers().flat_map(|container| &container.volume_mounts).filter(|mount| mount.name == volume);
-        Mounts {
-            points: self.mount_points(volume),
-            sub_paths: own().flat_map(|mount| mount.sub_path.parse()).collect(),
-            has_unknown_sub_path: own().any(|mount| !mount.sub_path_expr.is_empty()),
-        }
-    }
-
-    /// Where containers see the volume: each path there with no `/` at either end, and its `subPath`.
-    pub fn mount_paths(&self, volume: &str) -> BTreeSet<(String, String)> {
-        let mounts = self.containers().flat_map(|container| &container.volume_mounts);
-        let known = mounts.filter(|mount| mount.name == volume && mount.sub_path_expr.is_empty());
-        known.map(|mount| (clean(&mount.mount_path).join("/"), clean(&mount.sub_path).join("/"))).collect()
-    }
-
-    /// How much text there is to read for that.
-    pub fn mount_path_bytes(&self, volume: &str) -> usize {
-        let mounts = self.containers().flat_map(|container| &container.volume_mounts);
-        mounts.filter(|mount| mount.name == volume).map(|mount| 8 + mount.mount_path.len() + mount.sub_path.len()).sum()
-    }
-
-    fn mount_points(&self, volume: &str) -> BTreeSet<FilePath> {
-        let mut points = BTreeSet::new();
-        for container in self.containers() {
-            let paths: Vec<_> = container.volume_mounts.iter().map(|mount| clean(&mount.mount_path)).collect();
-            for path in &paths {
-                let outer = paths.iter().zip(&container.volume_mounts);
-                let outer = outer.filter(|(outer, _)| outer.len() < path.len() && path.starts_with(outer));
-                if let Some((outer, mount)) = outer.max_by_key(|(outer, _)| outer.len())
-                    && mount.name == volume
-                {
-                    points.extend(path[outer.len()..].join("/").parse());
-                }
-            }
-        }
-        points
-    }
-}
-
-/// The elements of a container's path, with `.` and `..` worked out.
-fn clean(path: &str) -> Vec<&str> {
-    let mut elements = Vec::new();
-    for element in path.split('/') {
-        match element {
-            "" | "." => {}
-            ".." => drop(elements.pop()),
-            _ => elements.push(element),
-        }
-    }
-    elements
 }

@@ -153,6 +153,11 @@ impl Pod {
         self.statuses().filter_map(|status| status.state.running.as_ref()?.started_at).max()
     }
 
+    /// The id of each container's latest run, and whether that goes on.
+    pub fn runs(&self) -> Vec<(String, bool)> {
+        self.statuses().map(|status| (status.container_id.clone(), status.state.running.is_some())).collect()
+    }
+
     pub fn ended_runs(&self) -> impl Iterator<Item = EndedRun<'_>> {
         self.statuses().filter_map(|status| {
             let end = status.state.terminated.as_ref().or(status.last_state.terminated.as_ref())?;

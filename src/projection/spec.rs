@@ -135,8 +135,8 @@ impl Spec {
             ("rollout", "updates: never leaves nothing to roll out; remove one or the other".into())
         } else if self.rollout.is_some() && is_staggered {
             ("rollout", "takes the place of stagger; remove one or the other".into())
-        } else if self.updates != Updates::Atomic && !self.validate.commands.is_empty() {
-            ("validate", "exec needs the ..next of updates: atomic; remove one or the other".into())
+        } else if matches!(self.updates, Updates::PerFile | Updates::Never) && !self.validate.commands.is_empty() {
+            ("validate", "exec needs the ..next of updates: atomic or inPlace; remove one or the other".into())
         } else if !needs.tokens.is_empty() && (is_frozen || is_staggered || self.rollout.is_some()) {
             (
                 if is_frozen {

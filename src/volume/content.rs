@@ -237,10 +237,6 @@ impl Content {
         fs::atomic::stage(root, files).map_err(Error::io("write ..next"))
     }
 
-    pub fn has_sub_paths(&self) -> bool {
-        self.mounts.has_sub_paths()
-    }
-
     /// Writes `files` if they differ from what is there, and if `may_write` then agrees.
     pub fn update(
         &mut self,

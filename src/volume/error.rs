@@ -50,11 +50,6 @@ pub enum Error {
     #[error("cannot validate the change with {command}: {source}. This is retried")]
     Unvalidated { command: String, source: RuntimeError, suspect: Option<String> },
     #[error(
-        "container {0:?} no longer sees it, since its subPath has turned from a directory into a file, or the other way \
-         round. A subPath that does not exist at the start becomes a directory. Replace the pod"
-    )]
-    CutOff(String),
-    #[error(
         "SELinux refuses the label {label:?}: {source}. Check the pod's seLinuxOptions.level and the chart value seLinuxContext"
     )]
     Label { label: String, source: io::Error },
@@ -84,7 +79,7 @@ impl Error {
             Self::Resolve(error) => error.retry(),
             Self::NoSuchPod(_) | Self::Unread | Self::Unfetched | Self::AwaitsTurn => Retry::WHEN_WOKEN,
             Self::Budget(_) | Self::Io { .. } => Retry::LATER,
-            Self::Unvalidated { .. } | Self::CutOff(_) => Retry::SELDOM,
+            Self::Unvalidated { .. } => Retry::SELDOM,
             Self::Spec(_)
             | Self::Unsupported(_)
             | Self::Incompatible

@@ -23,6 +23,8 @@ pub(super) struct Health {
     trouble: Option<Trouble>,
     /// Set from a reload's failure until one is delivered.
     reload_failure: Option<String>,
+    /// Set while a container needs a restart to have the files.
+    restart_cause: Option<String>,
     skipped: BTreeSet<String>,
     /// Whether the pod's latest event about this volume says that it is stale.
     announced: bool,
@@ -64,13 +66,8 @@ impl Health {
         let reason = error.reason();
         if let Some(pod) = pod.filter(|_| self.stale_warnings.allows_one()) {
             let event = if reason == Reason::Invalid { "ValidationFailed" } else { "VolumeStale" };
-            let files = if matches!(error, Error::CutOff(_)) { "has changed" } else { "keeps its last good content" };
-            context.events.post(
-                &pod.metadata,
-                Severity::Warning,
-                event,
-                format!("volume {volume:?} {files}: {problem}"),
-            );
+            let message = format!("volume {volume:?} keeps its last good content: {problem}");
+            context.events.post(&pod.metadata, Severity::Warning, event, message);
             self.announced = true;
         }
         self.last_problem = Some(Problem::now(&problem));
@@ -99,6 +96,17 @@ impl Health {
                 context.events.post(&pod.metadata, Severity::Normal, "ReloadRecovered", message);
             }
             _ => {}
+        }
+    }
+
+    /// Tells of a container that newly needs a restart.
+    pub fn set_restart_cause(&mut self, context: &Context, target: &Target, pod: &Pod, cause: Option<&String>) {
+        let before = std::mem::replace(&mut self.restart_cause, cause.cloned());
+        let Some(cause) = cause.filter(|cause| Some(*cause) != before.as_ref()) else { return };
+        self.last_problem = Some(Problem::now(cause));
+        if self.reload_warnings.allows_one() {
+            let message = format!("volume {:?}: {cause}", target.volume());
+            context.events.post(&pod.metadata, Severity::Warning, "NeedsRestart", message);
         }
     }
 

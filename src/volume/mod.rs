@@ -9,6 +9,7 @@ mod first_publish;
 mod follower;
 mod health;
 mod live;
+mod needs_restart;
 mod owed_reload;
 mod owner;
 mod pipeline;

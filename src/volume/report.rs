@@ -30,6 +30,7 @@ pub struct Report {
 #[serde(rename_all = "camelCase")]
 pub enum State {
     Current,
+    NeedsRestart,
     Stale,
     Invalid,
     ReloadFailed,
@@ -48,6 +49,7 @@ impl From<Reason> for State {
         match reason {
             Reason::Current => Self::Current,
             Reason::Pending | Reason::Held => Self::Pending,
+            Reason::NeedsRestart => Self::NeedsRestart,
             Reason::Stale => Self::Stale,
             Reason::Invalid => Self::Invalid,
             Reason::ReloadFailed => Self::ReloadFailed,

@@ -15,7 +15,7 @@ use super::{
     condition::standing_cell,
     context::Context,
     standing::StandingCell,
-    store::{Refusal, ReloadMark},
+    store::{InitMark, Refusal, ReloadMark},
 };
 use crate::{
     cluster::{Lookup, Subscription, Tokens},
@@ -106,6 +106,12 @@ impl Shared {
     pub fn save_ledger(&self, ledger: &Ledger) -> Result<(), Error> {
         let save = || self.context.store.save_ledger(&self.target, ledger);
         self.unless_removed(save).map_err(Error::io("record the rollout"))
+    }
+
+    /// Blocks.
+    pub fn save_init_mark(&self, mark: &InitMark) -> Result<(), Error> {
+        let save = || self.context.store.save_init_mark(&self.target, mark);
+        self.unless_removed(save).map_err(Error::io("record what the init containers have read"))
     }
 
     /// Blocks.

@@ -23,7 +23,10 @@ pub(super) struct Standing {
 impl Standing {
     /// While it is looked into, a volume may be behind, and what failed may be about to be tried afresh.
     fn start_work(&mut self) {
-        if matches!(self.reason, Reason::Current | Reason::ReloadFailed | Reason::Halted | Reason::RolledBack) {
+        if matches!(
+            self.reason,
+            Reason::Current | Reason::NeedsRestart | Reason::ReloadFailed | Reason::Halted | Reason::RolledBack
+        ) {
             self.reason = Reason::Pending;
             self.message.clear();
         }

@@ -59,6 +59,15 @@ pub(super) struct Carried {
     /// The pod's, which is stored with the first of its volumes that have `rollout`.
     pub ledger: Option<Ledger>,
     pub good_copy: Option<StoredCopy>,
+    pub init_mark: Option<InitMark>,
+}
+
+/// What a volume held before a write, if only init containers mount it.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct InitMark {
+    pub digest: Digest,
+    pub held_until: jiff::Timestamp,
 }
 
 /// It is there while a reload is owed. An empty file is the default.
@@ -109,6 +118,7 @@ const RELOAD: Extensions = Extensions { name: "reload", draft: "reload-draft" };
 const REFUSAL: Extensions = Extensions { name: "refusal", draft: "refusal-draft" };
 const EARLIER: Extensions = Extensions { name: "earlier", draft: "earlier-draft" };
 const LEDGER: Extensions = Extensions { name: "ledger", draft: "ledger-draft" };
+const INIT: Extensions = Extensions { name: "init", draft: "init-draft" };
 const GOOD_COPY: Extensions = Extensions { name: "good", draft: "good-draft" };
 /// The room on the tokens' tmpfs for all but the copies of good content, which the budget bounds.
 const TOKENS_BYTES: u64 = 256 << 20;
@@ -185,6 +195,10 @@ impl Store {
         self.set(target, LEDGER, Some(ledger))
     }
 
+    pub fn save_init_mark(&self, target: &Target, mark: &InitMark) -> io::Result<()> {
+        self.set(target, INIT, Some(mark))
+    }
+
     pub fn set_good_copy(&self, target: &Target, data: Option<&[u8]>) -> io::Result<()> {
         let outcome = match data {
             Some(data) => save(&self.tokens, target, GOOD_COPY, data),
@@ -242,6 +256,7 @@ impl Store {
                 refusal: read(REFUSAL.name)?.and_then(|json| serde_json::from_slice(&json).ok()),
                 earlier: read(EARLIER.name)?.unwrap_or_default().as_chunks().0.to_vec(),
                 ledger: read(LEDGER.name)?.and_then(|json| serde_json::from_slice(&json).ok()),
+                init_mark: read(INIT.name)?.and_then(|json| serde_json::from_slice(&json).ok()),
                 good_copy: good_copy.map(|(digest, bytes)| StoredCopy { digest, bytes }),
             },
         })
@@ -261,7 +276,7 @@ impl Store {
     /// Unmounts, and only then forgets, so that a crash in between leaves a trace to clean up by.
     pub fn remove_volume(&self, target: &Target) -> io::Result<()> {
         tmpfs::remove(target.path())?;
-        let beside_tokens = [JSON, MEMBERS, RELOAD, REFUSAL, EARLIER, LEDGER, GOOD_COPY];
+        let beside_tokens = [JSON, MEMBERS, RELOAD, REFUSAL, EARLIER, LEDGER, INIT, GOOD_COPY];
         for extension in beside_tokens.iter().flat_map(|each| [each.name, each.draft]) {
             self.tokens.remove(name(target, extension))?;
         }

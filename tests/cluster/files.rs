@@ -159,8 +159,8 @@ fn a_key_that_comes_late_reaches_its_sub_path_or_the_pod_is_told_why_not() {
     space.apply(&[config_map("late", json!({"app.conf": "hello"}))]);
     named.sees("app.conf", "hello");
     space.condition("named", "Current");
-    space.event("selected", r#"container "app" no longer sees it"#);
-    space.condition("selected", "Stale");
+    space.event("selected", "its subPath has turned from a directory into a file");
+    space.condition("selected", "NeedsRestart");
 }
 
 #[test]

@@ -11,6 +11,7 @@ mod files;
 #[path = "../support/git.rs"]
 mod git_server;
 mod monitoring;
+mod needs_restart;
 mod node_access;
 mod parity;
 mod reload;

@@ -43,6 +43,9 @@ impl Follower {
         }
         if let Some(pod) = self.shared.pod().found() {
             self.health.set_reload(&self.shared.context, &self.shared.target, &pod, &self.reload.progress());
+            let finding = self.restarts.as_ref().and_then(|check| check.finding.as_ref());
+            let cause = finding.filter(|(reason, _)| *reason == Reason::NeedsRestart).map(|(_, cause)| cause);
+            self.health.set_restart_cause(&self.shared.context, &self.shared.target, &pod, cause);
         }
         self.show(progress.filter(|progress| is_undecided || *progress != Reached::Waiting));
 
@@ -86,7 +89,10 @@ impl Follower {
                     Progress::Done if seat.is_some_and(Seat::is_on_trial) => {
                         (Reason::Pending, "the change is on trial in this pod".into())
                     }
-                    Progress::Done => (Reason::Current, String::new()),
+                    Progress::Done => {
+                        let finding = self.restarts.as_ref().and_then(|check| check.finding.clone());
+                        finding.unwrap_or((Reason::Current, String::new()))
+                    }
                     Progress::Underway(message) => (Reason::Pending, message),
                     Progress::Failing(why) | Progress::Fatal(why) => {
                         (Reason::ReloadFailed, format!("the files changed, but {why}"))

@@ -18,6 +18,7 @@ use super::{
     Error,
     content::{Content, SharedContent},
     health::Health,
+    needs_restart::RestartCheck,
     owed_reload::OwedReload,
     pipeline::Pipeline,
     probation::{Admission, Probation},
@@ -31,7 +32,6 @@ use crate::{
     budget::Tenant,
     cluster::{Lookup, Renewal, Tokens},
     container::Reloader,
-    fs::sub_paths,
     model::Pod,
     projection::{Members, Spec, SpecError, Updates},
     retry::Backoff,
@@ -104,6 +104,8 @@ pub(super) struct Follower {
     stagger: Stagger,
     /// Only for a volume with `rollout`.
     rolling: Option<Box<Rolling>>,
+    /// Only for a volume with a `subPath` mount, or that only init containers mount.
+    restarts: Option<Box<RestartCheck>>,
     validation: Validation,
     reload: OwedReload,
     health: Health,
@@ -129,6 +131,7 @@ impl Follower {
             parsed: None,
             stagger: Stagger::default(),
             rolling: None,
+            restarts: None,
             validation: Validation::default(),
             reload: OwedReload::default(),
             health: Health::default(),
@@ -146,7 +149,8 @@ impl Follower {
                 follower.show(follower.pipeline().and_then(Pipeline::error).is_none().then_some(Reached::Current));
             }
             Start::Found(carried) => {
-                let Carried { members, reload_mark, refusal, earlier, ledger, good_copy } = *carried;
+                let Carried { members, reload_mark, refusal, earlier, ledger, good_copy, init_mark } = *carried;
+                follower.restarts = init_mark.map(|mark| Box::new(RestartCheck::new(&follower.shared, Some(mark))));
                 if ledger.is_some() || good_copy.is_some() {
                     follower.rolling = Some(Box::new(Rolling::resume(ledger, good_copy)));
                 }
@@ -177,10 +181,12 @@ impl Follower {
     async fn due(&mut self) {
         loop {
             let measure_at = self.next_measurement();
+            let restarted = self.restarts.as_mut().map(|check| check.due(self.shared.target.pod_uid()));
             tokio::select! {
                 biased;
                 Ok(()) = self.orders.changed() => self.take_tokens(),
                 () = self.shared.wakeup.woken() => return,
+                Some(()) = OptionFuture::from(restarted) => return,
                 Some(()) = OptionFuture::from(self.wake_at.map(sleep_until)) => return,
                 Some(()) = OptionFuture::from(measure_at.map(sleep_until)) => Box::pin(self.measure()).await,
             }
@@ -269,6 +275,9 @@ impl Follower {
             self.phase = Phase::Held { content };
             return Ok(Reached::Current);
         }
+        if self.restarts.is_none() && RestartCheck::is_needed(pod, &spec, self.shared.target.volume()) {
+            self.restarts = Some(Box::new(RestartCheck::new(&self.shared, None)));
+        }
         let outcome = self.update_files(pod, &spec, &content).await;
         if let Phase::Following { pipeline, .. } = &self.phase {
             self.reload.ask(&self.shared, &spec, pod, pipeline);
@@ -279,18 +288,12 @@ impl Follower {
         let recorded = self.reload.record(&self.shared).await;
         let reached = outcome?;
         recorded?;
-        if spec.updates == Updates::InPlace && content.lock().has_sub_paths() {
-            self.check_sub_paths().await?;
+        if reached == Reached::Current && self.restarts.is_some() {
+            self.remove_old_version().await?;
+            let check = self.restarts.as_mut().map(|check| check.check(&self.shared, pod, &spec, &content));
+            OptionFuture::from(check).await.transpose()?;
         }
         Ok(reached)
-    }
-
-    async fn check_sub_paths(&self) -> Result<(), Error> {
-        let Shared { context, target, .. } = &*self.shared;
-        let binds = target.sub_path_binds(&context.options.location.kubelet_root);
-        let container =
-            blocking(move || sub_paths::cut_off(&binds)).await.map_err(Error::io("look at the subPath mounts"))?;
-        container.map_or(Ok(()), |container| Err(Error::CutOff(container)))
     }
 
     async fn update_files(

@@ -117,6 +117,11 @@ impl Follower {
         charge: Charge,
         purpose: Purpose,
     ) -> Result<Change, Error> {
+        let volume = self.shared.target.volume();
+        if self.restarts.as_ref().is_some_and(|check| check.needs_a_mark(work.pod, work.spec, volume)) {
+            let held = self.digest_of_files(work).await?;
+            OptionFuture::from(self.restarts.as_mut().map(|check| check.mark(&self.shared, held))).await.transpose()?;
+        }
         let _no_reload = OptionFuture::from(work.reloader.map(|reloader| reloader.hold())).await;
         let write = Write {
             shared: self.shared.clone(),

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::{access::driver_may, support::*};
+use crate::{access::driver_may, needs_restart::init_only, support::*};
 
 #[test]
 #[ignore = "needs the cluster"]
@@ -98,4 +98,22 @@ fn after_etcd_is_restored_volumes_follow_the_restored_state_and_new_pods_mount()
     assert_eq!(new.read("v/key").unwrap(), "after");
     web.sees("v/key", "after");
     assert_eq!(driver_pid(), driver);
+}
+
+#[test]
+#[ignore = "needs the cluster"]
+fn the_need_for_a_restart_outlasts_the_driver() {
+    let space = Namespace::granted("still-needs-restart");
+    let web = space.start(&[config_map("app", json!({"key": "one"})), init_only("web")]);
+    space.apply(&[config_map("app", json!({"key": "two"}))]);
+    space.condition("web", "NeedsRestart");
+    kill_driver();
+    let version = space.kubectl(&["label", "configmap/app", "a=b", "-o", "jsonpath={.metadata.resourceVersion}"]);
+    let shown = || when(space.get("pod/web").to_string(), |pod| pod.contains(&format!("app@{version}")));
+    assert!(!eventually("the new version", shown).contains("every volume holds"));
+    space.condition("web", "NeedsRestart");
+    space.apply(&[config_map("app", json!({"key": "one"}))]);
+    space.condition("web", "Current");
+    space.kubectl(&["delete", "pod", "web"]);
+    web.leaves_nothing();
 }
