@@ -60,6 +60,8 @@ pub(super) struct Attempt<'a> {
     pub tenant: &'a Tenant,
     pub runtime: Option<&'a Arc<Runtime>>,
     pub written_at: Uptime,
+    pub driver: &'a str,
+    /// Whether any of the volumes that ask for this reload does.
     pub holds_secrets: bool,
     /// The ids of the containers that have outlived a signal, and so have finished starting.
     pub signalled: &'a [String],
@@ -94,6 +96,10 @@ impl<'a> Attempt<'a> {
             is_starting: programs.iter().any(|each| each.is_starting),
             is_harmless: !programs.is_empty() && programs.iter().all(has_the_files),
         }
+    }
+
+    fn see_a_secret(&self, programs: &[Running]) -> bool {
+        self.holds_secrets || programs.iter().any(|each| self.pod.sees_a_secret(each.name, self.driver))
     }
 
     fn failed(&self, programs: &[Running], is_refusal: bool, cause: impl Display) -> Tried {
@@ -168,9 +174,8 @@ impl<'a> Attempt<'a> {
         if answer.status.is_success() {
             return Ok(Tried::Delivered);
         }
-        let is_shown = !(answer.body.is_empty() || self.holds_secrets || request.carries_a_secret());
         Ok(Tried::Failed(Failure {
-            output: if is_shown { format!(": {}", answer.body) } else { String::new() },
+            output: answer.body.show(request.show_output, request.carries_a_secret() || self.see_a_secret(&programs)),
             is_refusal: !matches!(answer.status, StatusCode::SERVICE_UNAVAILABLE | StatusCode::TOO_MANY_REQUESTS),
             ..self.failure(&programs, format!("the answer was {}", answer.status))
         }))
@@ -192,7 +197,7 @@ impl<'a> Attempt<'a> {
             return Ok(Tried::Delivered);
         }
         Ok(Tried::Failed(Failure {
-            output: exit.output(exec, self.holds_secrets),
+            output: exit.output.show(exec.show_output, self.see_a_secret(&programs)),
             is_refusal: true,
             ..self.failure(&programs, format!("it exited with {}", exit.code))
         }))

@@ -10,7 +10,8 @@ use kube::client::ConfigExt;
 use tokio::{net::TcpStream, time::timeout};
 use tokio_rustls::TlsConnector;
 
-use crate::{cluster::Io, model::excerpt, projection::HttpReload};
+use super::output::Output;
+use crate::{cluster::Io, projection::HttpReload};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 const BODY_TIMEOUT: Duration = Duration::from_secs(1);
@@ -20,11 +21,10 @@ const MAX_BODY: usize = 4096;
 #[error("no answer within {TIMEOUT:?}")]
 pub(super) struct NoAnswer;
 
-/// Not `Debug`, since the body may quote a secret.
 pub(super) struct Answer {
     pub status: StatusCode,
     /// The start of it, and only for a failure.
-    pub body: String,
+    pub body: Output,
 }
 
 pub(super) async fn send(
@@ -51,7 +51,7 @@ pub(super) async fn send(
         let answer = async move {
             let response = sender.send_request(request).await?;
             let status = response.status();
-            let body = if status.is_success() { String::new() } else { start_of(response.into_body()).await };
+            let body = if status.is_success() { Output::default() } else { start_of(response.into_body()).await };
             Ok(Answer { status, body })
         };
         tokio::join!(answer, connection).0
@@ -59,7 +59,7 @@ pub(super) async fn send(
     timeout(TIMEOUT, exchange).await.map_err(|_| NoAnswer)?
 }
 
-async fn start_of(mut body: Incoming) -> String {
+async fn start_of(mut body: Incoming) -> Output {
     let mut start = Vec::new();
     let read = async {
         while start.len() < MAX_BODY
@@ -69,7 +69,7 @@ async fn start_of(mut body: Incoming) -> String {
         }
     };
     let _ = timeout(BODY_TIMEOUT, read).await;
-    excerpt(&start)
+    Output::new(&start)
 }
 
 /// As with the kubelet's probes: the peer is known by where it is, and no certificate names loopback.

@@ -2,6 +2,7 @@
 
 mod attempt;
 mod http;
+mod output;
 mod process;
 mod reload;
 mod reload_task;

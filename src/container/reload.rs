@@ -13,8 +13,10 @@ use tracing::Instrument;
 use super::{Runtime, Uptime, reload_task::ReloadTask};
 use crate::{budget::Tenant, cluster::Cluster, projection::Reload, task::Wakeup, weak_map::WeakMap};
 
-#[derive(Default)]
-pub struct Reloaders(Mutex<WeakMap<(String, Reload), Reloader>>);
+pub struct Reloaders {
+    driver: String,
+    by_pod_and_kind: Mutex<WeakMap<(String, Reload), Reloader>>,
+}
 
 /// One kind of reload for one pod. Its task ends with the last volume that holds it.
 pub struct Reloader {
@@ -90,6 +92,10 @@ impl Ledger {
 }
 
 impl Reloaders {
+    pub fn new(driver: &str) -> Self {
+        Self { driver: driver.into(), by_pod_and_kind: Mutex::default() }
+    }
+
     pub fn get(
         &self,
         pod_uid: &str,
@@ -98,7 +104,7 @@ impl Reloaders {
         runtime: Option<&Arc<Runtime>>,
         tenant: &Arc<Tenant>,
     ) -> Arc<Reloader> {
-        self.0.lock().get_or_insert_with((pod_uid.to_owned(), reload.clone()), || {
+        self.by_pod_and_kind.lock().get_or_insert_with((pod_uid.to_owned(), reload.clone()), || {
             let desk = Arc::<Desk>::default();
             let pod_changed = Wakeup::default();
             let task = ReloadTask {
@@ -106,6 +112,7 @@ impl Reloaders {
                 pods: cluster.pod_and_status(pod_uid, &pod_changed),
                 pod_changed,
                 pod_uid: pod_uid.into(),
+                driver: self.driver.clone(),
                 reload: reload.clone(),
                 runtime: runtime.cloned(),
                 tenant: tenant.clone(),

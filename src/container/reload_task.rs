@@ -32,6 +32,7 @@ const PAUSE_WHILE_REFUSED: Duration = Duration::from_mins(5);
 pub(super) struct ReloadTask {
     pub desk: Arc<Desk>,
     pub pod_uid: String,
+    pub driver: String,
     pub reload: Reload,
     pub pods: Subscription<Pod>,
     pub pod_changed: Wakeup,
@@ -204,6 +205,7 @@ impl ReloadTask {
             tenant: &self.tenant,
             runtime: self.runtime.as_ref(),
             written_at: request.written_at,
+            driver: &self.driver,
             holds_secrets,
             signalled,
         };

@@ -9,6 +9,7 @@ use self::proto::{
     ContainerFilter, ContainerState, ExecSyncRequest, ExecSyncResponse, ListContainersRequest,
     runtime_service_client::RuntimeServiceClient,
 };
+use super::output::Output;
 use crate::{budget::Tenant, model::excerpt, projection::Exec};
 
 #[allow(clippy::all, clippy::pedantic)]
@@ -42,23 +43,9 @@ impl RuntimeError {
     }
 }
 
-/// Not `Debug`, since the output may quote a secret.
 pub struct Exit {
     pub code: i32,
-    output: String,
-}
-
-impl Exit {
-    /// What a failed command printed, as the end of a sentence about it.
-    pub fn output(&self, exec: &Exec, holds_secrets: bool) -> String {
-        match self.output.as_str() {
-            "" => String::new(),
-            _ if holds_secrets && !exec.show_output => {
-                " (its output may quote a secret; showOutput: true shows it)".into()
-            }
-            output => format!(": {output}"),
-        }
-    }
+    pub output: Output,
 }
 
 impl Runtime {
@@ -111,7 +98,7 @@ impl Runtime {
         if exit_code == -1 {
             return Err(RuntimeError::Late(exec.timeout));
         }
-        Ok(Exit { code: exit_code, output: excerpt(&[&stderr[..], b"\n", &stdout].concat()) })
+        Ok(Exit { code: exit_code, output: Output::new(&[&stderr[..], b"\n", &stdout].concat()) })
     }
 }
 

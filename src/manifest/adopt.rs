@@ -227,6 +227,8 @@ impl<'a> Adopter<'a> {
             Some("hold exec")
         } else if spec.reload.as_ref().is_some_and(Reload::sets_headers) {
             Some("set headers")
+        } else if spec.reload.as_ref().is_some_and(Reload::shows_answers) {
+            Some("set showOutput")
         } else if old.is_some_and(|old| old.entries().len() > 1 && !is_same(old, &attributes)) {
             Some("change the attributes of a volume in the pod's spec")
         } else {

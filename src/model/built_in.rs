@@ -1,9 +1,12 @@
 //! A pod's volumes, and what its built-in ones are made from.
 
-use serde::{Deserialize, Deserializer, de::IgnoredAny};
+use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Map, Value, json};
 
-use super::Kind;
+use super::{
+    Kind,
+    pod_secrets::{Secrecy, may_name_a_secret},
+};
 
 #[derive(Debug, PartialEq, Deserialize)]
 #[serde(from = "Wire")]
@@ -13,6 +16,10 @@ pub(super) struct PodVolume {
     pub driver: String,
     pub has_publish_secret: bool,
     pub has_rollout: bool,
+    /// The attribute.
+    pub from: Option<String>,
+    /// For a CSI volume, by its attributes as this driver would read them, and without `from`.
+    pub secrecy: Secrecy,
     pub built_in: Option<BuiltIn>,
 }
 
@@ -38,6 +45,7 @@ struct Wire {
     #[serde(rename = "downwardAPI")]
     downward_api: Option<Fields>,
     projected: Option<Fields>,
+    host_path: Option<IgnoredAny>,
 }
 
 #[derive(Default, Deserialize)]
@@ -45,22 +53,36 @@ struct Wire {
 struct Csi {
     driver: String,
     node_publish_secret_ref: Option<IgnoredAny>,
-    #[serde(rename = "volumeAttributes", deserialize_with = "has_rollout")]
-    has_rollout: bool,
-}
-
-/// A manifest may have anything in the place of the attributes.
-fn has_rollout<'de, D: Deserializer<'de>>(deserializer: D) -> Result<bool, D::Error> {
-    Ok(Value::deserialize(deserializer)?.get("rollout").is_some())
+    /// A manifest may have anything here.
+    volume_attributes: Value,
 }
 
 impl From<Wire> for PodVolume {
-    fn from(Wire { name, csi, config_map, secret, downward_api, projected }: Wire) -> Self {
+    fn from(Wire { name, csi, config_map, secret, downward_api, projected, host_path }: Wire) -> Self {
+        let Csi { driver, node_publish_secret_ref, volume_attributes: attributes } = csi;
+        let mut sources = projected.iter().filter_map(|fields| fields.get("sources")?.as_array()).flatten();
+        let is_secret = secret.is_some()
+            || host_path.is_some()
+            || sources.any(|source| source["secret"].is_object() || source["podCertificate"].is_object())
+            || attributes.get("secret").is_some()
+            || attributes["sources"].as_str().is_some_and(may_name_a_secret);
         let kinds =
             [("configMap", config_map), ("secret", secret), ("downwardAPI", downward_api), ("projected", projected)];
         let built_in = kinds.into_iter().find_map(|(kind, fields)| Some(BuiltIn::new(kind, fields?)));
-        let Csi { driver, node_publish_secret_ref, has_rollout } = csi;
-        Self { name, driver, has_publish_secret: node_publish_secret_ref.is_some(), has_rollout, built_in }
+        let secrecy = match (is_secret, built_in.is_some() || !driver.is_empty()) {
+            (true, _) => Secrecy::Secret,
+            (false, true) => Secrecy::NoSecret,
+            (false, false) => Secrecy::Writable,
+        };
+        Self {
+            name,
+            driver,
+            has_publish_secret: node_publish_secret_ref.is_some(),
+            has_rollout: attributes.get("rollout").is_some(),
+            from: attributes["from"].as_str().map(|name| name.trim().into()),
+            secrecy,
+            built_in,
+        }
     }
 }
 

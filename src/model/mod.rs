@@ -11,6 +11,7 @@ mod object;
 mod path;
 mod pod;
 mod pod_mounts;
+mod pod_secrets;
 mod pod_status;
 mod probe;
 mod quantity;

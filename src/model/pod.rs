@@ -11,7 +11,8 @@ use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use serde::{Deserialize, de::IgnoredAny};
 
 use super::{
-    BuiltIn, Metadata, Query, built_in::PodVolume, names, pod_mounts::VolumeMount, pod_status::PodStatus, probe::Probe,
+    BuiltIn, Metadata, Query, built_in::PodVolume, names, pod_mounts::VolumeMount, pod_secrets::names_a_secret,
+    pod_status::PodStatus, probe::Probe,
 };
 
 pub type ResourceList = BTreeMap<String, Quantity>;
@@ -39,11 +40,14 @@ pub struct PodSpec {
     pub service_account_name: String,
     pub node_name: String,
     pub host_network: bool,
+    #[serde(rename = "hostPID")]
+    pub(super) host_pid: bool,
+    pub(super) share_process_namespace: bool,
     restart_policy: String,
     pub security_context: SecurityContext,
     containers: Vec<Container>,
     init_containers: Vec<Container>,
-    volumes: Vec<PodVolume>,
+    pub(super) volumes: Vec<PodVolume>,
 }
 
 #[derive(Debug, Default, PartialEq, Deserialize)]
@@ -73,6 +77,10 @@ pub(super) struct Container {
     resources: Resources,
     security_context: SecurityContext,
     pub volume_mounts: Vec<VolumeMount>,
+    #[serde(rename = "env", deserialize_with = "names_a_secret")]
+    pub has_secret_env: bool,
+    #[serde(rename = "envFrom", deserialize_with = "names_a_secret")]
+    pub has_secret_env_from: bool,
 }
 
 #[derive(Debug, Default, PartialEq, Deserialize)]

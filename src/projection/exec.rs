@@ -14,8 +14,8 @@ pub struct Exec {
     /// Never empty. No shell reads it.
     pub command: Vec<String>,
     pub timeout: Duration,
-    /// Even if the volume holds something from a Secret.
-    pub show_output: bool,
+    /// `None` shows it unless the container can see a Secret.
+    pub show_output: Option<bool>,
 }
 
 impl Exec {
@@ -34,7 +34,7 @@ impl Exec {
             container: fields.require("container")?.read(names::container)?,
             command,
             timeout: fields.optional("timeout", |field| field.read(timeout))?.unwrap_or(DEFAULT_TIMEOUT),
-            show_output: fields.flag("showOutput")?,
+            show_output: fields.optional("showOutput", Field::boolean)?,
         })
     }
 }

@@ -103,6 +103,10 @@ impl<'a> Field<'a> {
         self.node.text().ok_or_else(|| self.expected("text"))
     }
 
+    pub fn boolean(&self) -> Result<bool, SpecError> {
+        self.node.boolean().ok_or_else(|| self.expected("true or false"))
+    }
+
     /// The text, checked or converted by `read`.
     pub fn read<T, E: fmt::Display>(&self, read: impl FnOnce(&'a str) -> Result<T, E>) -> Result<T, SpecError> {
         read(self.text()?).map_err(|error| self.error(error))
@@ -179,8 +183,7 @@ impl<'a> Fields<'a> {
     }
 
     pub fn flag(&self, name: &str) -> Result<bool, SpecError> {
-        let read = |field: &Field| field.node.boolean().ok_or_else(|| field.expected("true or false"));
-        Ok(self.optional(name, read)?.unwrap_or(false))
+        Ok(self.optional(name, Field::boolean)?.unwrap_or(false))
     }
 
     /// Each entry of a list that may be left out.

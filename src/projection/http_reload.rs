@@ -24,6 +24,8 @@ pub struct HttpReload {
     pub path: String,
     pub method: Method,
     pub tls: bool,
+    /// As for a command.
+    pub show_output: Option<bool>,
     auth: Option<BasicAuth>,
     headers: Vec<Header>,
 }
@@ -44,7 +46,7 @@ struct Header {
 
 impl HttpReload {
     pub(super) fn parse(field: &Field) -> Result<Self, SpecError> {
-        let fields = field.fields(&["port", "path", "method", "scheme", "basicAuth", "headers"])?;
+        let fields = field.fields(&["port", "path", "method", "scheme", "basicAuth", "headers", "showOutput"])?;
         let port = |text: &str| match text.parse() {
             Ok(number @ 1..) => Ok(Port::Number(number)),
             _ => names::port(text).map(Port::Name),
@@ -66,6 +68,7 @@ impl HttpReload {
             tls: fields.optional("scheme", |field| {
                 field.read(|text| choice("scheme", text, &[("HTTP", false), ("HTTPS", true)]))
             })? == Some(true),
+            show_output: fields.optional("showOutput", Field::boolean)?,
             auth: fields.optional("basicAuth", BasicAuth::parse)?,
             headers: fields.optional("headers", Header::parse_all)?.unwrap_or_default(),
         };

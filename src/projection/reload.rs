@@ -66,6 +66,10 @@ impl Reload {
         self.requests().any(HttpReload::sets_headers)
     }
 
+    pub fn shows_answers(&self) -> bool {
+        self.requests().any(|request| request.show_output == Some(true))
+    }
+
     /// For each action.
     pub fn headers(&self, inputs: &Inputs) -> Result<Vec<HeaderMap>, RenderError> {
         let headers = |action: &Action| match action {

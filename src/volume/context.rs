@@ -95,7 +95,7 @@ impl Context {
             conditions: Conditions::new(api.clone()),
             runtime: options.runtime_socket.as_deref().map(Runtime::new).map(Arc::new),
             events: Events::new(api, cluster.paces.clone(), &options.location.driver_name, &options.cluster.node_name),
-            reloaders: Reloaders::default(),
+            reloaders: Reloaders::new(&options.location.driver_name),
             tables: Tables::default(),
             ids: Mutex::default(),
             cluster,

@@ -226,7 +226,9 @@ impl Candidate<'_> {
             }
         }
         let exit = ended.map_err(no_verdict)?;
-        let output = exit.output(exec, self.spec.holds_secrets());
+        let driver = &self.shared.context.options.location.driver_name;
+        let sees_a_secret = self.shared.pod().found().is_none_or(|pod| pod.sees_a_secret(&exec.container, driver));
+        let output = exit.output.show(exec.show_output, sees_a_secret || self.spec.holds_secrets());
         Err(invalid(format!("{exec} exited with {}{output}", exit.code)))
     }
 

@@ -65,3 +65,48 @@ fn a_command_sees_the_candidate_and_is_bounded_in_time_and_output() {
     eventually("the command", || space.exec("slow", "test -e /v/..next/check"));
     space.kubectl(&["delete", "pod", "slow", "--timeout=2m"]);
 }
+
+#[test]
+#[ignore = "needs the cluster"]
+fn what_a_program_says_is_withheld_if_its_container_can_see_any_secret_or_if_it_was_turned_off() {
+    let space = Namespace::granted("no-leaks");
+    let quote = "echo said $PASSWORD $(cat /db/password /var/run/secrets/*/*/token 2>/dev/null)";
+    let serve = format!(
+        r"mkdir /tmp/cgi-bin; printf '#!/bin/sh\necho HTTP/1.0 400 No; echo; %s\n' '{quote}' >/tmp/cgi-bin/r
+        chmod +x /tmp/cgi-bin/r; exec httpd -f -p 9090 -h /tmp"
+    );
+    let reloaded = |name, reload: &str| shell(name, &serve, json!({"configMap": "app", "reload": reload}));
+    let with_env = |mut pod: Value| {
+        let from = json!({"secretKeyRef": {"name": "db", "key": "password"}});
+        pod["spec"]["containers"][0]["env"] = json!([{"name": "PASSWORD", "valueFrom": from}]);
+        pod
+    };
+    let mut by_volume = self_checking("by-volume", IDLE, "configMap", "");
+    by_volume["spec"]["volumes"].as_array_mut().unwrap().push(json!({"name": "db", "secret": {"secretName": "db"}}));
+    let mounts = by_volume["spec"]["containers"][0]["volumeMounts"].as_array_mut().unwrap();
+    mounts.push(json!({"name": "db", "mountPath": "/db"}));
+    let mut with_token = self_checking("with-token", IDLE, "configMap", "");
+    with_token["spec"]["automountServiceAccountToken"] = json!(true);
+    let hint = "(its output may quote a secret; showOutput: true shows it)";
+    let cases = [
+        (with_env(self_checking("by-env", IDLE, "configMap", "")), "Invalid", hint),
+        (by_volume, "Invalid", hint),
+        (self_checking("turned-off", IDLE, "configMap", "showOutput: false"), "Invalid", "exited with 1"),
+        (with_token, "Invalid", "exited with 1: said <token>"),
+        (with_env(reloaded("exec", "exec: {container: app, command: [sh, /v/check]}")), "ReloadFailed", hint),
+        (with_env(reloaded("http", "http: {port: 9090, path: /cgi-bin/r}")), "ReloadFailed", hint),
+        (reloaded("http-plain", "http: {port: 9090, path: /cgi-bin/r}"), "ReloadFailed", "400 Bad Request: said"),
+    ];
+    space.apply(&[config_map("app", json!({"check": "true"})), secret("db", json!({"password": "swordfish"}))]);
+    space.apply(&cases.each_ref().map(|(pod, ..)| pod.clone()));
+    space.kubectl(&["wait", "pods", "--all", "--for=condition=Ready", "--timeout=3m"]);
+    space.apply(&[config_map("app", json!({"check": format!("{quote}; exit 1")}))]);
+    for (pod, reason, wanted) in &cases {
+        let name = pod["metadata"]["name"].as_str().unwrap();
+        let message = space.condition(name, reason);
+        assert!(message.contains(wanted) && message.contains("said") == wanted.contains("said"), "{name}: {message}");
+        space.event(name, wanted);
+    }
+    let everything = space.kubectl(&["get", "pods,events", "-o", "json"]) + &driver_log();
+    assert!(!everything.contains("swordfish") && !everything.contains("eyJ"));
+}

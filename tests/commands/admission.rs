@@ -123,6 +123,7 @@ fn an_annotation_adds_nothing_to_read_unless_its_namespace_is_trusted() {
         "reload: {http: {port: 80, headers: {a: {secret: db, key: k}}}}",
         "reload: [{signal: {container: app}}, {exec: {container: app, command: [a]}}]",
         "reload: {http: {port: 80, headers: {Host: other}}}",
+        "reload: {http: {port: 80, showOutput: true}}",
         "validate: [{exec: {container: app, command: [a]}}]",
         "sources: [{template: {path: p, text: '', inputs: {s: {secret: {name: db}}}}}]",
         "sources: [{serviceAccountToken: {path: t}}]",
