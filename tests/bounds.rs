@@ -3,9 +3,10 @@
 
 use std::sync::Arc;
 
-use csi_projector::projection::{
-    Answer, Ask, Effort, Inputs, Kind, Limits, NodeKeys, Object, Query, RenderError, Size, Spec, Tree, TreeEntry,
-    render, render_within,
+use csi_projector::{
+    config::{Limits, NodeKeys},
+    model::{Kind, Object, Query, Size},
+    projection::{Answer, Ask, Effort, Inputs, RenderError, Spec, Tree, TreeEntry, render, render_within},
 };
 use fastrand::Rng;
 use serde_json::{Map, Value, json};

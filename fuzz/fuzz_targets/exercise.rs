@@ -6,7 +6,11 @@
 
 use std::sync::Arc;
 
-use csi_projector::projection::{Answer, Ask, Attributes, Inputs, Kind, Limits, Object, Spec, Tree, TreeEntry, render};
+use csi_projector::{
+    config::Limits,
+    model::{Kind, Object},
+    projection::{Answer, Ask, Attributes, Inputs, Spec, Tree, TreeEntry, render},
+};
 
 fn tree_entry(text: &str) -> TreeEntry {
     let (path, target) = text.split_once('>').unwrap_or((text, ""));

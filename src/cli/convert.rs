@@ -13,14 +13,11 @@ pub struct Args {
     file: PathBuf,
     #[command(flatten)]
     options: manifest::Options,
-    #[command(flatten)]
-    adoption: manifest::AdoptionOptions,
 }
 
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let file = InputFile::read(&args.file)?;
-    let converted =
-        manifest::convert_with(&file.text, &args.options, &args.adoption).map_err(|error| file.locate(&error))?;
+    let converted = manifest::convert(&file.text, &args.options).map_err(|error| file.locate(&error))?;
     converted.notes.iter().for_each(|note| eprintln!("{}: {note}", file.name));
     std::io::stdout().write_all(converted.text.as_bytes())?;
     Ok(ExitCode::SUCCESS)

@@ -19,9 +19,9 @@ mod workload;
 
 pub use admission::{Admission, Hook, Outside, Verdict};
 pub use check::{Finding, check};
-pub use convert::{Converted, convert, convert_with};
+pub use convert::{Converted, convert};
 pub use emit::to_json;
-pub use options::{AdoptionOptions, Options};
+pub use options::Options;
 pub use risk::Risk;
 pub use unadopted::unadopted;
 pub use volumes::{DeclaredVolume, volumes};

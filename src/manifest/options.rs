@@ -17,11 +17,6 @@ pub struct Options {
     /// The chart's driverName
     #[arg(long, value_name = "NAME", default_value = names::DRIVER, value_parser = names::driver)]
     pub driver_name: String,
-}
-
-/// Kept out of [`Options`], where a new field would break callers of `convert` that fill in every one.
-#[derive(Clone, Debug, Default, clap::Args)]
-pub struct AdoptionOptions {
     /// For a driver with nodeAccess: keep the built-in volumes, unmounted, so that no grant is needed
     #[arg(long)]
     pub node_access: bool,

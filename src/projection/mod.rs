@@ -55,10 +55,3 @@ pub use rollout::{MaxUnavailable, Rollout};
 pub use selection::{Member, Members};
 pub use spec::{Attributes, Spec, Updates};
 pub use validate::{Examination, Format, Validate};
-
-// Callers of `Spec::parse` and `render` find their arguments' types here too.
-pub use crate::{
-    config::{Limits, NodeKeys},
-    model::{Data, FilePath, Kind, Metadata, Mounts, Node, Object, Pod, Query, Select, Selector, Size, names},
-    yaml,
-};

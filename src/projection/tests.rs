@@ -6,6 +6,10 @@ use proptest::{prelude::*, test_runner::RngSeed};
 use serde_json::{Value, json};
 
 use super::*;
+use crate::{
+    config::{Limits, NodeKeys},
+    model::{FilePath, Kind, Mounts, Object, Pod, Query},
+};
 
 fn attributes(value: Value) -> Attributes {
     serde_json::from_value(value).unwrap()

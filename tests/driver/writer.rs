@@ -4,7 +4,8 @@ use std::{collections::BTreeMap, fs, os::unix::fs::MetadataExt, path::Path};
 
 use csi_projector::{
     fs::{Dir, Layout, prepare_root},
-    projection::{File, Files, Mounts, Updates},
+    model::{FilePath, Mounts},
+    projection::{File, Files, Updates},
 };
 use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
 
@@ -59,9 +60,8 @@ fn list(dir: &Path, prefix: &str, listing: &mut Listing) {
 fn assert_holds(dir: &Path, files: &Files) {
     let mut listing = Listing::new();
     list(dir, "", &mut listing);
-    let entry = |(path, file): (&csi_projector::projection::FilePath, &File)| {
-        (path.as_str().into(), (file.data.to_vec(), file.mode, file.uid, file.gid))
-    };
+    let entry =
+        |(path, file): (&FilePath, &File)| (path.as_str().into(), (file.data.to_vec(), file.mode, file.uid, file.gid));
     assert_eq!(listing, files.iter().map(entry).collect());
     assert!(dir.join("nested/point").is_dir());
 }

@@ -7,7 +7,7 @@ mod twins;
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
-    AdoptionOptions, Options,
+    Options,
     adopt::{self, Adopter, Adoption},
     checksums,
     edit::{self, Edit},
@@ -29,14 +29,9 @@ pub struct Converted {
 }
 
 pub fn convert(text: &str, options: &Options) -> Result<Converted, yaml::Error> {
-    convert_with(text, options, &AdoptionOptions::default())
-}
-
-pub fn convert_with(text: &str, options: &Options, adoption: &AdoptionOptions) -> Result<Converted, yaml::Error> {
     let documents = parse(text)?;
     let mut run = Run {
         options,
-        adoption,
         documents: &documents,
         grants: Vec::new(),
         notes: Vec::new(),
@@ -65,7 +60,6 @@ pub fn convert_with(text: &str, options: &Options, adoption: &AdoptionOptions) -
 
 struct Run<'a> {
     options: &'a Options,
-    adoption: &'a AdoptionOptions,
     documents: &'a [Yaml],
     grants: Vec<Yaml>,
     notes: Vec<String>,
@@ -95,7 +89,7 @@ impl Run<'_> {
         let adopter = Adopter::new(workload, namespace(workload.object).unwrap_or_default(), driver, &Limits::DEFAULT);
         let mut live = hand_written(&adopter);
         let mut adoptions = self.wished(&adopter)?;
-        if self.adoption.node_access {
+        if self.options.node_access {
             adoptions.extend(self.adopt_the_rest(&adopter));
         }
         for adoption @ Adoption { built_in, twin, spec, .. } in &adoptions {
@@ -106,14 +100,14 @@ impl Run<'_> {
             }
             live.insert(built_in, volume());
         }
-        let mut edits = if self.adoption.node_access { Vec::new() } else { self.replace_the_rest(&adopter, &mut live) };
+        let mut edits = if self.options.node_access { Vec::new() } else { self.replace_the_rest(&adopter, &mut live) };
         let naming_volumes = self.give_access(&adopter, &live);
         edits.extend(adopter.edits(&adoptions, naming_volumes, &self.checksums(workload, &live)));
         Ok(edits)
     }
 
     fn access(&self) -> Access {
-        if self.adoption.node_access {
+        if self.options.node_access {
             Access::Node
         } else if self.options.no_grants {
             Access::ExistingGrant
@@ -133,7 +127,7 @@ impl Run<'_> {
 
     /// The annotations to remove.
     fn checksums<'a>(&mut self, workload: &Workload<'a>, live: &LiveVolumes) -> Vec<&'a str> {
-        let Some(named) = self.adoption.drop_checksums.as_ref().filter(|_| !live.is_empty()) else { return Vec::new() };
+        let Some(named) = self.options.drop_checksums.as_ref().filter(|_| !live.is_empty()) else { return Vec::new() };
         let found = checksums::find(workload, named);
         let follows = |volume: &Yaml| {
             let name = volume_name(volume);

@@ -18,7 +18,7 @@ impl Run<'_> {
             adopt::wishes(workload, &self.options.driver_name).iter().filter(|wish| self.options.wants(wish.volume))
         {
             let trusted =
-                |adoption: Adoption<'a>| match adoption.needs_trust.filter(|_| !self.adoption.trust_annotations) {
+                |adoption: Adoption<'a>| match adoption.needs_trust.filter(|_| !self.options.trust_annotations) {
                     Some(what) => Err(wish.describe(format!("an annotation may {what} only with --trust-annotations"))),
                     None => Ok(adoption),
                 };

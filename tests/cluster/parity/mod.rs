@@ -3,7 +3,7 @@
 mod cases;
 mod observe;
 
-use csi_projector::projection::{Limits, Spec};
+use csi_projector::{config::Limits, projection::Spec};
 use serde_json::{Value, json};
 
 use self::observe::{Events, tree};
