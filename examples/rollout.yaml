@@ -1,5 +1,5 @@
-# Five nginx replicas that take each edit one at a time. One that fails the probe is undone, and goes no further.
-# The reload needs the chart value reload.enabled.
+# Five nginx replicas that take each edit one at a time. One that nginx cannot parse reaches no pod. One that fails the
+# probe is undone, and goes no further. Needs the chart values nodeAccess, reload.enabled and runtime.socket.
 apiVersion: v1
 kind: ConfigMap
 metadata: {name: web}
@@ -25,10 +25,6 @@ spec:
   template:
     metadata:
       labels: {app: web}
-      annotations:
-        volume.projector.csi/config: |
-          reload: {signal: {container: nginx}}
-          rollout: {settle: 5s}
     spec:
       terminationGracePeriodSeconds: 1
       containers:
@@ -38,4 +34,17 @@ spec:
           readinessProbe: {httpGet: {path: /healthz, port: 8080}, periodSeconds: 1, failureThreshold: 2}
           volumeMounts: [{name: config, mountPath: /config}]
       volumes:
-        - {name: config, configMap: {name: web}}
+        # Naming the ConfigMap here is what lets the driver read it as the node.
+        - {name: built-in, configMap: {name: web}}
+        - name: config
+          csi:
+            driver: projector.csi
+            readOnly: true
+            volumeAttributes:
+              from: built-in
+              validate: |
+                exec: {container: nginx, command: [nginx, -t, -e, stderr, -c, /config/..next/nginx.conf]}
+              reload: |
+                signal: {container: nginx}
+              rollout: |
+                settle: 5s

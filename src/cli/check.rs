@@ -5,7 +5,7 @@ use std::{io::Write, path::PathBuf, process::ExitCode};
 use super::input_file::InputFile;
 use crate::{
     config::Limits,
-    manifest::{self, Finding},
+    manifest::{self, Checker, Finding, Severity},
     model::names,
 };
 
@@ -14,9 +14,12 @@ pub struct Args {
     /// Manifests, or - for standard input
     #[arg(required = true)]
     files: Vec<PathBuf>,
-    /// Fail on warnings too
+    /// Fail on warnings too, though not on advice
     #[arg(long)]
     strict: bool,
+    /// Take it that the namespace has the label that trusts annotations
+    #[arg(long)]
+    trust_annotations: bool,
     /// The chart's driverName
     #[arg(long, value_name = "NAME", default_value = names::DRIVER, value_parser = names::driver)]
     driver_name: String,
@@ -26,18 +29,26 @@ pub struct Args {
 
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let mut out = std::io::stdout();
-    let mut volumes = 0;
-    let mut errors = 0;
-    let mut warnings = 0;
-    for path in &args.files {
-        match InputFile::read(path).and_then(|file| Ok((file.documents()?, file.name))) {
+    let read = |path: &PathBuf| InputFile::read(path).and_then(|file| Ok((file.documents()?, file.name)));
+    let files: Vec<_> = args.files.iter().map(read).collect();
+    let driver = &args.driver_name;
+    let trusting = files.iter().flatten().flat_map(|(documents, _)| manifest::trusting_namespaces(documents, driver));
+    let trusting: Vec<_> = trusting.collect();
+    let checker = Checker { driver, limits: &args.limits, trusting: (!args.trust_annotations).then_some(&trusting) };
+    let [mut volumes, mut errors, mut warnings, mut advice] = [0; 4];
+    for file in files {
+        match file {
             Ok((documents, name)) => {
-                let (findings, count) = manifest::check(&documents, &args.driver_name, &args.limits);
+                let (findings, count) = checker.check(&documents);
                 volumes += count;
-                for Finding { line, is_error, message } in findings {
-                    let (severity, tally) = if is_error { ("error", &mut errors) } else { ("warning", &mut warnings) };
+                for Finding { line, severity, message } in findings {
+                    let (word, tally) = match severity {
+                        Severity::Error => ("error", &mut errors),
+                        Severity::Warning => ("warning", &mut warnings),
+                        Severity::Advice => ("advice", &mut advice),
+                    };
                     *tally += 1;
-                    writeln!(out, "{name}:{line}: {severity}: {message}")?;
+                    writeln!(out, "{name}:{line}: {word}: {message}")?;
                 }
             }
             Err(error) => {
@@ -46,6 +57,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
             }
         }
     }
-    writeln!(out, "volumes checked: {volumes}, errors: {errors}, warnings: {warnings}")?;
+    let advice = if advice > 0 { format!(", advice: {advice}") } else { String::new() };
+    writeln!(out, "volumes checked: {volumes}, errors: {errors}, warnings: {warnings}{advice}")?;
     Ok(ExitCode::from(u8::from(errors > 0 || args.strict && warnings > 0)))
 }

@@ -5,13 +5,16 @@ use std::collections::HashSet;
 use serde_json::Value as Json;
 
 use super::{
+    Finding, Severity,
     adopt::{self, Adopter, Adoption},
-    check::{self, Finding},
+    check,
+    check_annotations::check_wishes,
     edit::Edit,
     emit::to_json,
     kind, parse,
     risk::{self, Access},
     templates::{CheckSyntax, check_templates},
+    wish,
     workload::{Workload, volume_name},
 };
 use crate::{
@@ -87,7 +90,7 @@ impl Admission<'_> {
         let Some(documents) = read(object) else { return Verdict::undecided(self.hook, "it is nested too deeply") };
         let Some(workload) = documents.iter().flat_map(Workload::all_in).next() else { return Verdict::default() };
         let driver = &self.options.driver_name;
-        if workload.volumes().len().max(adopt::wishes(&workload, driver).len()) > MAX_VOLUMES {
+        if workload.volumes().len().max(wish::wishes(&workload, driver).len()) > MAX_VOLUMES {
             return Verdict::undecided(self.hook, &format!("it has more than {MAX_VOLUMES}; use fewer"));
         }
         // Mutating webhooks come before the API server's own validation, which will refuse this.
@@ -109,19 +112,25 @@ impl Admission<'_> {
     fn check(&self, documents: &[Yaml], adopter: &Adopter, is_trusted: bool) -> Verdict {
         let AdmissionOptions { driver_name, limits, .. } = self.options;
         // Grants are not checked, since they may be applied after the workload.
-        let mut findings = check::check_wishes(adopter, driver_name, &|adoption| {
-            self.vet(adoption, adopter.workload.object, is_trusted)
-        });
-        if findings.iter().all(|finding| !finding.is_error) {
+        let vet = |adoption: &Adoption| self.vet(adoption, adopter.workload.object, is_trusted);
+        let mut findings = check_wishes(adopter, driver_name, is_trusted, &vet);
+        if !findings.iter().any(Finding::is_error) {
             findings.extend(check::check_volumes(documents, driver_name, limits, self.outside.check_syntax).0);
         }
         let mut verdict = Verdict::default();
-        if kind(adopter.workload.object) == "Pod" && findings.iter().all(|finding| !finding.is_error) {
+        if kind(adopter.workload.object) == "Pod" && !findings.iter().any(Finding::is_error) {
             verdict.errors.extend(self.unadopted(adopter));
         }
-        for Finding { is_error, message, .. } in findings {
-            if is_error { &mut verdict.errors } else { &mut verdict.warnings }.push(message);
+        let mut advice = Vec::new();
+        for Finding { severity, message, .. } in findings {
+            match severity {
+                Severity::Error => verdict.errors.push(message),
+                Severity::Warning => verdict.warnings.push(message),
+                Severity::Advice => advice.push(format!("advice: {message}")),
+            }
         }
+        // Only so many are sent.
+        verdict.warnings.extend(advice);
         verdict
     }
 
@@ -129,7 +138,7 @@ impl Admission<'_> {
     fn unadopted(&self, adopter: &Adopter) -> Option<String> {
         let workload = adopter.workload;
         let driver = &self.options.driver_name;
-        let mut wishes = adopt::wishes(workload, driver).into_iter().filter(|_| !is_left_alone(workload, driver));
+        let mut wishes = wish::wishes(workload, driver).into_iter().filter(|_| !is_left_alone(workload, driver));
         let wish = wishes.find(|wish| adopter.takers(wish.volume).next().is_none())?;
         Some(wish.describe("another webhook added it too late; set it in the workload, or have that webhook run first"))
     }
@@ -138,7 +147,7 @@ impl Admission<'_> {
         let workload = adopter.workload;
         let mut adoptions = Vec::new();
         // If no later webhook adds an absent volume, the check refuses the pod.
-        for wish in adopt::wishes(workload, &self.options.driver_name)
+        for wish in wish::wishes(workload, &self.options.driver_name)
             .iter()
             .filter(|wish| !wish.is_for_an_absent_volume(workload))
         {
@@ -183,8 +192,7 @@ impl Admission<'_> {
         let Adoption { spec, needs, .. } = adoption;
         let options = self.options;
         if !is_trusted && let Some(what) = adoption.needs_trust {
-            let label = format!("{}/trust-annotations=true", options.driver_name);
-            return Err(format!("an annotation may {what} only in a namespace with the label {label}"));
+            return Err(wish::untrusted(what, &options.driver_name));
         }
         spec.check_abilities(Abilities { reload: options.reload, exec: options.exec, rollout: options.rollouts })?;
         for url in needs.repositories() {

@@ -9,14 +9,14 @@ use super::{
     edit::Edit,
     emit::{self, map, scalar, string},
     item_below, node_at, short_digest, text_at,
-    volumes::attributes_of,
+    wish::{Wish, needs_trust, parse_twin, wishes},
     workload::{Workload, built_in, volume_name},
 };
 use crate::{
     config::Limits,
-    model::{Pod, names, quote},
-    projection::{Needs, Reload, Spec},
-    yaml::{self, Style, Value, Yaml},
+    model::{Pod, names},
+    projection::{Needs, Spec},
+    yaml::{Style, Yaml},
 };
 
 const MAX_NAME: usize = 63;
@@ -31,13 +31,6 @@ pub(super) struct Adopter<'a> {
     limits: &'a Limits,
 }
 
-/// An annotation that asks for a volume to be adopted.
-pub(super) struct Wish<'a> {
-    pub volume: &'a str,
-    pub key: &'a Yaml,
-    value: &'a Yaml,
-}
-
 pub(super) struct Adoption<'a> {
     pub built_in: &'a str,
     pub twin: String,
@@ -48,13 +41,6 @@ pub(super) struct Adoption<'a> {
     pub needs: Needs,
     /// What the annotation does, if that is too much for somebody who may set only annotations.
     pub needs_trust: Option<&'static str>,
-}
-
-/// The annotations of the form `volume.DRIVER/NAME`.
-pub(super) fn wishes<'a>(workload: &Workload<'a>, driver: &str) -> Vec<Wish<'a>> {
-    let prefix = format!("volume.{driver}/");
-    let wish = |(key, value): &'a (Yaml, Yaml)| Some(Wish { volume: key.text()?.strip_prefix(&prefix)?, key, value });
-    workload.annotations().iter().filter_map(wish).collect()
 }
 
 pub(super) fn is_exempt(workload: &Workload, driver: &str) -> bool {
@@ -71,63 +57,8 @@ impl Adoption<'_> {
     }
 }
 
-impl Wish<'_> {
-    pub fn describe(&self, message: impl std::fmt::Display) -> String {
-        format!("annotation {}: {message}", quote(self.key.text().unwrap_or_default()))
-    }
-
-    /// Whether the pod has no volume of that name at all. Another webhook may yet add it.
-    pub fn is_for_an_absent_volume(&self, workload: &Workload) -> bool {
-        workload.volumes().iter().all(|volume| volume_name(volume) != self.volume)
-    }
-
-    /// Each value becomes text, as the API server demands of attributes.
-    fn attributes(&self, limits: &Limits) -> Result<Vec<(String, Yaml)>, String> {
-        if !matches!(self.value.value, Value::Scalar(..)) {
-            return Err("an annotation's value must be text; put | after its name".into());
-        }
-        let text = self.value.text().unwrap_or_default();
-        if text.len() as u64 > limits.max_attribute_bytes.0 {
-            return Err(format!("it is longer than {}B (--max-attribute-bytes)", limits.max_attribute_bytes));
-        }
-        let documents = yaml::parse(text, limits.max_depth + 1).map_err(|error| error.to_string())?;
-        let entries = match &documents[..] {
-            [] => &[][..],
-            [Yaml { value: Value::Map(entries), .. }] => entries,
-            _ => return Err("leave the value empty, or give attributes as YAML, such as {updates: perFile}".into()),
-        };
-        let mut attributes: Vec<(String, Yaml)> = Vec::new();
-        let mut seen = std::collections::HashSet::new();
-        for (key, value) in entries {
-            let key = key.text().unwrap_or_default();
-            // A bare `rollout:` asks for the defaults. To pass over it would leave the pods unprotected in silence.
-            if value.is_null() && key != "rollout" {
-                continue;
-            }
-            if key == "from" {
-                return Err("its name says which volume it is for; remove from".into());
-            }
-            if !seen.insert(key) {
-                return Err(format!("{} is given twice; keep one", quote(key)));
-            }
-            attributes.push((key.into(), as_text(value)));
-        }
-        Ok(attributes)
-    }
-}
-
 fn is_same(a: &Yaml, b: &Yaml) -> bool {
     emit::to_json(a) == emit::to_json(b)
-}
-
-fn as_text(value: &Yaml) -> Yaml {
-    match &value.value {
-        _ if value.is_null() => string(""),
-        Value::Scalar(text, _) if !text.contains('\n') => string(text),
-        Value::Scalar(text, _) => scalar(text, Style::Literal),
-        _ if value.items().is_empty() && value.entries().is_empty() => string(&emit::flow(value, false)),
-        _ => scalar(emit::block(value).join("\n") + "\n", Style::Literal),
-    }
 }
 
 impl<'a> Adopter<'a> {
@@ -207,33 +138,14 @@ impl<'a> Adopter<'a> {
         if let Some(why) = self.lacks_a_driver() {
             return Err(why.into());
         }
-        let more = more.iter().map(|(key, value)| (key.as_str(), value.clone()));
-        let attributes = map([("from", string(built_in))].into_iter().chain(more));
-        let spec = Spec::parse_for(Some(&self.pod), &attributes_of(attributes.entries()), self.limits);
-        // The user wrote neither `from` nor this spelling of the attributes, so the error names neither it nor a line.
-        let spec = spec.map_err(|error| match error.at.as_str() {
-            "" | "from" => error.message,
-            at => format!("{at}: {}", error.message),
-        })?;
+        let (attributes, spec) = parse_twin(Some(&self.pod), built_in, &more, self.limits)?;
         spec.check_network(self.workload.is_on_host_network())?;
         let (twin, position) = self.find_twin(built_in)?;
         let needs = spec.needs(&self.pod);
-        let has_sources = ["sources", "configMap", "secret"].iter().any(|name| attributes.get(name).is_some());
-        let has_credentials = spec.reload.as_ref().is_some_and(Reload::names_objects);
         let old = position.and_then(|position| self.attributes_at(position));
-        let needs_trust = if has_sources || has_credentials {
-            Some("add sources or name objects")
-        } else if spec.commands().next().is_some() {
-            Some("hold exec")
-        } else if spec.reload.as_ref().is_some_and(Reload::sets_headers) {
-            Some("set headers")
-        } else if spec.reload.as_ref().is_some_and(Reload::shows_answers) {
-            Some("set showOutput")
-        } else if old.is_some_and(|old| old.entries().len() > 1 && !is_same(old, &attributes)) {
-            Some("change the attributes of a volume in the pod's spec")
-        } else {
-            None
-        };
+        let changes_the_spec = old.is_some_and(|old| old.entries().len() > 1 && !is_same(old, &attributes));
+        let needs_trust = needs_trust(&attributes, &spec)
+            .or(changes_the_spec.then_some("change the attributes of a volume in the pod's spec"));
         Ok(Adoption { built_in, twin, position, attributes, spec, needs, needs_trust })
     }
 

@@ -1,114 +1,80 @@
 //! Finds what the driver or the API server would refuse in a manifest's volumes, and likely slips.
 
 use super::{
-    DeclaredVolume,
-    adopt::{self, Adopter, Adoption},
+    DeclaredVolume, Finding,
+    Severity::{self, Error, Warning},
+    adopt::{Adopter, Adoption},
+    advice::advice,
+    check_annotations::{StraySearch, check_wishes},
     emit::to_json,
-    kind, namespace, node_at,
+    kind, name, namespace, node_at, objects, objects_at,
     templates::{CheckSyntax, check_here, check_templates},
     text_at,
-    volumes::{complete_pod, volumes},
-    workload::{Workload, is_partial, title},
+    volumes::volumes,
+    wish::wishes,
+    workload::{Workload, is_partial},
 };
 use crate::{
     config::Limits,
-    model::{Condition, Pod, names},
+    model::Pod,
     projection::{Spec, SpecError, Updates, unknown},
     yaml::{Style, Value, Yaml},
 };
 
-const SUB_PATH: &str = "a subPath mount gets no updates; set updates: inPlace, or mount the whole volume";
+pub(super) const SUB_PATH: &str = "a subPath mount gets no updates; set updates: inPlace, or mount the whole volume";
 
-#[derive(Debug, PartialEq)]
-pub struct Finding {
-    pub line: usize,
-    pub is_error: bool,
-    pub message: String,
+/// For a person's own files.
+pub struct Checker<'a> {
+    pub driver: &'a str,
+    pub limits: &'a Limits,
+    /// The namespaces that trust annotations. `None` if all do.
+    pub trusting: Option<&'a [String]>,
 }
 
-/// The findings in order of their lines, and how many volumes were checked.
-pub fn check(documents: &[Yaml], driver: &str, limits: &Limits) -> (Vec<Finding>, usize) {
-    let (mut findings, mut count) = check_volumes(documents, driver, limits, &check_here);
-    for workload in documents.iter().flat_map(Workload::all_in) {
-        let adopter = Adopter::new(&workload, namespace(workload.object).unwrap_or_default(), driver, limits);
-        let check_more =
-            |adoption: &Adoption| check_templates(&adoption.needs, documents, workload.object, &check_here);
-        findings.extend(check_wishes(&adopter, driver, &check_more));
-        count += adopt::wishes(&workload, driver).len();
-    }
-    findings.sort_by_key(|finding| finding.line);
-    (findings, count)
-}
-
-/// The annotations that ask for adoption. `check_more` may find a further fault in each.
-pub(super) fn check_wishes(
-    adopter: &Adopter,
-    driver: &str,
-    check_more: &dyn Fn(&Adoption) -> Result<(), String>,
-) -> Vec<Finding> {
-    let workload = adopter.workload;
-    let mut findings = Vec::new();
-    let mut add = |place: &Yaml, is_error, message: String| {
-        findings.push(Finding {
-            line: place.line,
-            is_error,
-            message: format!("{}: {message}", title(workload.object)),
-        });
+pub fn trusting_namespaces(documents: &[Yaml], driver: &str) -> Vec<String> {
+    let label = format!("{driver}/trust-annotations");
+    let trusts = |object: &&Yaml| {
+        kind(object) == "Namespace" && text_at(object, &["metadata", "labels", &label]) == Some("true")
     };
-    let condition = format!("{driver}{}", Condition::CURRENT);
-    let gates = workload.spec("readinessGates").map_or(&[][..], Yaml::items);
-    for gate in gates.iter().filter(|gate| text_at(gate, &["conditionType"]) == Some(&condition)) {
-        let harm = "one edit would take every replica out of service at once; use csi-projector wait instead";
-        add(gate, false, format!("{condition} is no readiness gate: {harm}"));
-    }
-    let key = names::rollout_key(driver);
-    match workload.annotation(&key).map(|value| (value, value.text() == Some(names::SKIP))) {
-        Some((value, true)) => add(value, false, format!("with {key}: skip, every change reaches all pods at once")),
-        Some((value, false)) => {
-            let fix = "for rollouts, give a volume the attribute rollout";
-            add(value, false, format!("as an annotation, {key} means something only as \"skip\"; {fix}"));
-        }
-        None => {}
-    }
-    if adopt::is_exempt(workload, driver) {
-        return findings;
-    }
-    if let Some(value) = workload.annotation(&format!("{driver}/adopt")) {
-        let fix = format!("to adopt, label the namespace with it, or annotate the pod with volume.{driver}/NAME");
-        add(value, false, format!("as an annotation, {driver}/adopt means something only as \"false\"; {fix}"));
-    }
-    let pod = complete_pod(workload.object, Some(workload.template), "").ok();
-    for wish in adopt::wishes(workload, driver) {
-        let checked = |adoption| check_more(&adoption).map(|()| adoption).map_err(|why| wish.describe(why));
-        match adopter.by_wish(&wish).and_then(checked) {
-            Ok(Adoption { spec, built_in, .. }) => {
-                for warning in &spec.warnings {
-                    add(wish.key, false, wish.describe(SpecError { line: None, ..warning.clone() }));
-                }
-                if let Some(pod) = pod.as_ref().filter(|_| workload.is_mounted(built_in))
-                    && let Err(why) = spec.check_pod(pod, built_in)
-                {
-                    add(wish.key, is_final(workload.object), wish.describe(why));
-                }
-                if let Some(slip) = pod.as_ref().and_then(|pod| spec.rollout_slip(pod)) {
-                    add(wish.key, false, wish.describe(slip));
-                }
-                if misses_sub_paths(&spec) && workload.has_sub_path(built_in) {
-                    add(wish.key, false, wish.describe(SUB_PATH));
-                }
+    objects(documents).filter(trusts).map(|object| name(object).to_owned()).collect()
+}
+
+impl Checker<'_> {
+    /// The findings in order of their lines, and how many volumes were checked.
+    pub fn check(&self, documents: &[Yaml]) -> (Vec<Finding>, usize) {
+        let Self { driver, limits, .. } = *self;
+        let (mut findings, mut count) = check_volumes(documents, driver, limits, &check_here);
+        for (object, path) in documents.iter().flat_map(|document| objects_at(document, Vec::new())) {
+            let workloads = Workload::of(object, &path);
+            for workload in &workloads {
+                let adopter = Adopter::new(workload, namespace(object).unwrap_or_default(), driver, limits);
+                let check_more = |adoption: &Adoption| check_templates(&adoption.needs, documents, object, &check_here);
+                findings.extend(check_wishes(&adopter, driver, self.is_trusted(object), &check_more));
+                count += wishes(workload, driver).len();
             }
-            Err(why) => add(wish.key, is_final(workload.object) || !wish.is_for_an_absent_volume(workload), why),
+            let mut search =
+                StraySearch { checker: self, documents, object, workloads: &workloads, findings: Vec::new(), count: 0 };
+            search.look_in(object);
+            findings.extend(search.findings);
+            count += search.count;
         }
+        findings.sort_by_key(|finding| finding.line);
+        (findings, count)
     }
-    findings
+
+    /// An object that names no namespace may be in any.
+    pub(super) fn is_trusted(&self, object: &Yaml) -> bool {
+        let is_its = |trusting: &String| namespace(object).is_none_or(|own| own == trusting);
+        self.trusting.is_none_or(|namespaces| namespaces.iter().any(is_its))
+    }
 }
 
 /// A webhook may yet add a volume or a container to a workload's pods.
-fn is_final(object: &Yaml) -> bool {
-    kind(object) == "Pod"
+pub(super) fn severity_of_a_lack(object: &Yaml) -> Severity {
+    if kind(object) == "Pod" { Error } else { Warning }
 }
 
-fn misses_sub_paths(spec: &Spec) -> bool {
+pub(super) fn misses_sub_paths(spec: &Spec) -> bool {
     matches!(spec.updates, Updates::Atomic | Updates::PerFile)
 }
 
@@ -140,7 +106,7 @@ pub(super) fn check_volumes(
             {
                 report.add(
                     volume.csi.line,
-                    false,
+                    Warning,
                     format!("the driver is {:?}; did you mean {driver:?}?", volume.driver()),
                 );
             }
@@ -156,8 +122,8 @@ struct Report<'a> {
 }
 
 impl Report<'_> {
-    fn add(&mut self, line: usize, is_error: bool, message: impl std::fmt::Display) {
-        self.findings.push(Finding { line, is_error, message: format!("{}: {message}", self.volume.title()) });
+    fn add(&mut self, line: usize, severity: Severity, message: impl std::fmt::Display) {
+        self.findings.push(Finding { line, severity, message: format!("{}: {message}", self.volume.title()) });
     }
 
     fn fields(&mut self) {
@@ -175,13 +141,13 @@ impl Report<'_> {
                 "volumeHandle" => "the driver serves inline volumes only; put this in the pod's volumes".into(),
                 other => unknown("field", other, &["driver", "readOnly", "volumeAttributes"]),
             };
-            self.add(key.line, true, fault);
+            self.add(key.line, Error, fault);
         }
         let read_only = csi.get("readOnly");
         if read_only.map(to_json) != Some(true.into()) {
             self.add(
                 read_only.unwrap_or(csi).line,
-                true,
+                Error,
                 "set readOnly: true, without quotes; it is what makes the container's mount read-only",
             );
         }
@@ -195,7 +161,7 @@ impl Report<'_> {
         {
             let name = key.text().unwrap_or_default();
             let fix = value.text().map_or_else(|| format!("{name}: |"), |text| format!("{name}: {text:?}"));
-            self.add(key.line, true, format!("the API server takes only text in volumeAttributes; write {fix}"));
+            self.add(key.line, Error, format!("the API server takes only text in volumeAttributes; write {fix}"));
             readable &= value.text().is_some();
         }
         readable
@@ -204,27 +170,37 @@ impl Report<'_> {
     fn spec(&mut self, pod: Option<&Pod>, limits: &Limits, check_syntax: CheckSyntax) {
         let spec = match Spec::parse_for(pod, &self.volume.attributes(), limits) {
             Ok(spec) => spec,
-            Err(error) => return self.add_in_attribute(&error, true),
+            Err(error) => return self.add_in_attribute(&error, Error),
         };
-        spec.warnings.iter().for_each(|warning| self.add_in_attribute(warning, false));
+        spec.warnings.iter().for_each(|warning| self.add_in_attribute(warning, Warning));
         if let Err(message) =
             check_templates(&spec.needs(&Pod::default()), self.documents, self.volume.object, check_syntax)
         {
-            self.add_in_attribute(&SpecError { at: "sources".into(), line: None, message }, true);
+            self.add_in_attribute(&SpecError { at: "sources".into(), line: None, message }, Error);
+        }
+        // The twin of an annotation gets its advice there.
+        let key = spec.from.as_ref().map(|from| format!("volume.{}/{from}", self.volume.driver()));
+        let wish = key.and_then(|key| node_at(self.volume.template?, &["metadata", "annotations"])?.entry(&key));
+        for text in advice(&spec, self.volume.object, self.volume.template).into_iter().filter(|_| wish.is_none()) {
+            self.add(self.volume.csi.line, Severity::Advice, text);
         }
         let (Some(template), Some(pod)) = (self.volume.template, pod) else { return };
         for container in spec.needs(pod).containers.iter().filter(|container| pod.resources(container).is_none()) {
             // Only a warning, since an admission webhook may add the container.
-            self.add(self.volume.csi.line, false, format!("the pod has no container {container:?}; correct the name"));
+            self.add(
+                self.volume.csi.line,
+                Warning,
+                format!("the pod has no container {container:?}; correct the name"),
+            );
         }
         if let Err(why) = spec.check_pod(pod, self.volume.name()) {
-            self.add(self.volume.csi.line, is_final(self.volume.object), why);
+            self.add(self.volume.csi.line, severity_of_a_lack(self.volume.object), why);
         }
         if let Err(why) = spec.check_network(pod.spec.host_network) {
-            self.add(self.volume.csi.line, true, why);
+            self.add(self.volume.csi.line, Error, why);
         }
         if let Some(slip) = spec.rollout_slip(pod) {
-            self.add(self.volume.csi.line, false, slip);
+            self.add(self.volume.csi.line, Warning, slip);
         }
         let containers = ["containers", "initContainers"]
             .into_iter()
@@ -232,12 +208,12 @@ impl Report<'_> {
             .flat_map(Yaml::items);
         for mount in containers.filter_map(|container| container.get("volumeMounts")).flat_map(Yaml::items) {
             if is_partial(mount) && misses_sub_paths(&spec) && text_at(mount, &["name"]) == Some(self.volume.name()) {
-                self.add(mount.line, false, SUB_PATH);
+                self.add(mount.line, Warning, SUB_PATH);
             }
         }
     }
 
-    fn add_in_attribute(&mut self, error: &SpecError, is_error: bool) {
+    fn add_in_attribute(&mut self, error: &SpecError, severity: Severity) {
         let attribute = self.volume.attribute_nodes().iter().rfind(|(key, _)| key.text() == Some(error.attribute()));
         let line = match (attribute, error.line) {
             // Only after `|` are the attribute's lines the file's.
@@ -245,6 +221,6 @@ impl Report<'_> {
             (Some((key, _)), _) => key.line,
             (None, _) => self.volume.csi.entry("volumeAttributes").map_or(self.volume.csi.line, |(key, _)| key.line),
         };
-        self.add(line, is_error, SpecError { line: None, ..error.clone() });
+        self.add(line, severity, SpecError { line: None, ..error.clone() });
     }
 }

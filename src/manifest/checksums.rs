@@ -1,7 +1,7 @@
 //! Charts put a checksum of their configuration in the pod's annotations, so that each edit replaces the pods.
 
 use super::{
-    node_at,
+    advice::in_environment,
     workload::{Workload, built_in, volume_name},
 };
 use crate::yaml::Yaml;
@@ -18,11 +18,7 @@ pub(super) fn find<'a>(workload: &Workload<'a>, named: &[String]) -> Vec<&'a str
 /// What would miss an edit if the pods were no longer replaced. `follows` says whether a volume's mounts get edits.
 pub(super) fn still_needed_for(workload: &Workload, follows: impl Fn(&Yaml) -> bool) -> Option<String> {
     for (container, _) in workload.containers() {
-        let list = |key| container.get(key).map_or(&[][..], Yaml::items);
-        let reads_an_object = |variable| {
-            ["configMapKeyRef", "secretKeyRef"].iter().any(|key| node_at(variable, &["valueFrom", key]).is_some())
-        };
-        if !list("envFrom").is_empty() || list("env").iter().any(reads_an_object) {
+        if in_environment(container).next().is_some() {
             return Some(format!("the environment of container {:?}", volume_name(container)));
         }
     }

@@ -2,11 +2,14 @@
 
 mod admission;
 mod adopt;
+mod advice;
 mod check;
+mod check_annotations;
 mod checksums;
 mod convert;
 mod edit;
 mod emit;
+mod finding;
 mod grant;
 mod options;
 mod reloader;
@@ -15,12 +18,14 @@ mod risk;
 mod templates;
 mod unadopted;
 mod volumes;
+mod wish;
 mod workload;
 
 pub use admission::{Admission, Hook, Outside, Verdict};
-pub use check::{Finding, check};
+pub use check::{Checker, trusting_namespaces};
 pub use convert::{Converted, convert};
 pub use emit::to_json;
+pub use finding::{Finding, Severity};
 pub use options::Options;
 pub use risk::Risk;
 pub use unadopted::unadopted;

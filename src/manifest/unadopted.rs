@@ -2,9 +2,10 @@
 
 use super::{
     admission::{is_left_alone, is_skipped_by_label, read},
-    adopt::{self, Adopter},
+    adopt::Adopter,
     namespace,
     risk::{self, Access},
+    wish,
     workload::{Workload, volume_name},
 };
 use crate::config::Limits;
@@ -14,7 +15,7 @@ pub fn unadopted(pod: &str, driver: &str, is_labelled: bool) -> Option<String> {
     let documents = read(pod)?;
     let workload = documents.iter().flat_map(Workload::all_in).next().filter(|pod| !is_left_alone(pod, driver))?;
     let adopter = Adopter::new(&workload, namespace(workload.object).unwrap_or_default(), driver, &Limits::DEFAULT);
-    let wished = adopt::wishes(&workload, driver).into_iter().map(|wish| wish.volume);
+    let wished = wish::wishes(&workload, driver).into_iter().map(|wish| wish.volume);
     let by_label = is_labelled && adopter.own_volumes().next().is_none() && !is_skipped_by_label(&adopter);
     let is_safe = |volume: &&str| {
         let adoption = adopter.plan(volume, Vec::new());

@@ -180,7 +180,7 @@ impl Spec {
         needs
     }
 
-    pub(super) fn needs_of_sources(&self, pod: &Pod) -> Needs {
+    pub fn needs_of_sources(&self, pod: &Pod) -> Needs {
         let mut needs = Needs::default();
         self.sources.iter().for_each(|listed| listed.source.needs(pod, &mut needs));
         needs

@@ -90,6 +90,13 @@ fn five_nginx_get_a_bad_edit_on_one_pod_which_recovers_and_the_fix_one_at_a_time
                 sleep(Duration::from_millis(200));
             }
         });
+        // The comment takes the semicolon.
+        apply("200 unended #");
+        assert_fails(user.wait("deployment/web"), r#"unexpected "}" in /config/..next/nginx.conf"#);
+        for pod in &five {
+            space.condition(name(pod), "Invalid");
+            assert!(Running::of(pod).unwrap().read("config/nginx.conf").unwrap().contains("200 first"));
+        }
         apply("500 bad");
         assert_fails(user.wait("deployment/web"), "failed its trial: it stopped being Ready");
         halted_by(&space);

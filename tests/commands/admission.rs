@@ -14,7 +14,7 @@ const UNTRUSTED: Hook = Hook::Annotated { is_trusted: false };
 const TRUSTED: Hook = Hook::Annotated { is_trusted: true };
 
 /// The account may read only what is named `granted`.
-fn review(flags: &[&str], hook: Hook, pod: &Value) -> Verdict {
+pub fn review(flags: &[&str], hook: Hook, pod: &Value) -> Verdict {
     let options = AdmissionOptions::parse_from([&["", "--token-request=3600="], flags].concat());
     let outside = Outside {
         first_forbidden: &|_, queries| {
@@ -213,4 +213,19 @@ fn a_pod_with_a_rollout_gets_the_label_however_it_asks_and_is_refused_where_roll
         assert!(review(&["--node-access"], UNTRUSTED, &pod(annotation)).errors[0].contains("controller.rollouts"));
     }
     assert_eq!(admit(UNTRUSTED, &pod(""))["metadata"]["labels"], Value::Null);
+}
+
+#[test]
+fn an_annotation_that_names_no_updates_gets_in_place_for_a_sub_path_also_on_a_second_run() {
+    let attributes = |pod: &Value| pod["spec"]["volumes"][2]["csi"]["volumeAttributes"].clone();
+    let with_sub_path = |mut pod: Value| {
+        pod["spec"]["initContainers"] = json!([{"name": "late", "volumeMounts": [{"name": "v", "subPath": "a"}]}]);
+        pod
+    };
+    for pod in [pod("uid: 7"), admit(UNTRUSTED, &pod("uid: 7"))] {
+        let adopted = admit(UNTRUSTED, &with_sub_path(pod));
+        assert_eq!(attributes(&adopted), json!({"from": "v", "uid": "7", "updates": "inPlace"}));
+        assert_eq!(admit(UNTRUSTED, &adopted), adopted);
+    }
+    assert_eq!(attributes(&admit(UNTRUSTED, &with_sub_path(pod("updates: atomic"))))["updates"], "atomic");
 }

@@ -1,4 +1,7 @@
-use crate::run;
+use csi_projector::manifest::Hook;
+use serde_json::{Value, json};
+
+use crate::{admission::review, convert::convert, run};
 
 const POD: &str = "\
 apiVersion: v1
@@ -157,4 +160,81 @@ fn an_unknown_name_in_a_template_is_an_error_wherever_the_text_is() {
     let in_shop = from.replacen("metadata: {", "metadata: {namespace: shop, ", 1);
     assert!(!run(&["check", "-"], in_shop.clone() + texts).ok);
     assert!(run(&["check", "-"], in_shop + &texts.replace("name: texts", "name: texts, namespace: other")).ok);
+}
+
+fn deployment(replicas: u32, attributes: &str, container: Value) -> Value {
+    let mut container = container;
+    container["name"] = json!("app");
+    container["readinessProbe"] = json!({});
+    container["volumeMounts"] = json!([{"name": "v", "mountPath": "/v"}]);
+    let template = json!({
+        "metadata": {"annotations": {"volume.projector.csi/v": attributes}},
+        "spec": {"containers": [container], "volumes": [{"name": "v", "configMap": {"name": "app"}}]},
+    });
+    let metadata = json!({"name": "web", "namespace": "shop"});
+    json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata, "spec": {"replicas": replicas, "template": template}})
+}
+
+#[test]
+fn each_trap_gets_advice_once_which_fails_nothing() {
+    let from = |kind: &str| json!({"env": [{"name": "A", "valueFrom": {kind: {"name": "app", "key": "a"}}}]});
+    for (replicas, attributes, container, advice) in [
+        (1, "reload: {signal: {container: app}}", json!({}), Some("a signal gets no answer")),
+        (1, "{reload: {signal: {container: app}}, validate: {keyPair: {}}}", json!({}), None),
+        (1, "reload: {http: {port: 80}}", json!({}), None),
+        (2, "reload: {http: {port: 80}}", json!({}), Some("add rollout")),
+        (2, "{reload: {http: {port: 80}}, rollout: {}}", json!({}), None),
+        (2, "", from("configMapKeyRef"), Some(r#"configMap "app" is also taken by env"#)),
+        (2, "", json!({"envFrom": [{"configMapRef": {"name": "app"}}]}), Some("also taken by env")),
+        (2, "", from("secretKeyRef"), None),
+    ] {
+        let annotated = deployment(replicas, attributes, container);
+        let (converted, _) = convert(&["--node-access"], &annotated.to_string());
+        let by_hand = converted.replace("volume.projector.csi/v", "other");
+        let flags = ["--reload", "--rollouts"];
+        let warnings = review(&flags, Hook::Check { is_trusted: false }, &annotated).warnings.concat();
+        assert!(warnings.contains(advice.unwrap_or_default()) && warnings.starts_with("advice: ") == advice.is_some());
+        for text in [annotated.to_string(), converted, by_hand] {
+            let ran = run(&["check", "--strict", "-"], &text);
+            let is_given = ran.out.contains(advice.unwrap_or_default());
+            assert!(ran.ok && is_given && ran.out.matches(": advice: ").count() == advice.iter().len(), "{}", ran.out);
+        }
+    }
+}
+
+#[test]
+fn an_annotation_is_checked_wherever_it_stands() {
+    let values = "web:\n  podAnnotations:\n    volume.projector.csi/config: |\n      updates: perFile\n";
+    let indented: String = values.lines().map(|line| format!("    {line}\n")).collect();
+    for (sound, line) in [(values.to_owned(), 3), (format!("kind: Application\nhelm:\n  values: |\n{indented}"), 6)] {
+        assert_eq!(run(&["check", "--strict", "-"], &sound).out, "volumes checked: 1, errors: 0, warnings: 0\n");
+        for (from, to, severity, text) in [
+            ("updates", "update", "error", r#"did you mean "updates"?"#),
+            ("config: |", "config:", "error", "must be text"),
+            ("updates: perFile", "secret: db", "warning", "trust-annotations=true"),
+            ("volume.", "volumes.", "warning", r#"did you mean "volume.projector.csi/config"?"#),
+        ] {
+            let ran = run(&["check", "--strict", "-"], sound.replace(from, to));
+            let is_found = ran.out.starts_with(&format!("<stdin>:{line}: {severity}: ")) && ran.out.contains(text);
+            assert!(!ran.ok && is_found, "{}", ran.out);
+        }
+    }
+    let mut misplaced = deployment(1, "", json!({}));
+    misplaced["metadata"]["annotations"] = misplaced["spec"]["template"]["metadata"]["annotations"].take();
+    assert!(run(&["check", "-"], misplaced.to_string()).out.contains("move it to the pod's template"));
+}
+
+#[test]
+fn an_annotation_that_needs_trust_passes_only_where_that_is_known_to_be_given() {
+    let web = deployment(1, "validate: {exec: {container: app, command: [a]}}", json!({})).to_string();
+    let ran = run(&["check", "--strict", "-"], &web);
+    assert!(!ran.ok && ran.out.contains("may hold exec only in a namespace with the label"), "{}", ran.out);
+    assert!(run(&["check", "--strict", "--trust-annotations", "-"], &web).ok);
+    let file = tempfile::NamedTempFile::new().unwrap();
+    for (name, passes) in [("shop", true), ("other", false)] {
+        let metadata = json!({"name": name, "labels": {"projector.csi/trust-annotations": "true"}});
+        std::fs::write(&file, json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}).to_string())
+            .unwrap();
+        assert_eq!(run(&["check", "--strict", "-", file.path().to_str().unwrap()], &web).ok, passes);
+    }
 }

@@ -28,13 +28,14 @@ fn every_example_passes_check() {
     });
     let mut volumes = 0;
     for (text, name) in blocks.chain(files("examples", ".yaml").map(|path| (read(&path), path))) {
-        let ran = run(&["check", "--strict", "-"], &text);
-        let in_pods = if text.contains("kind: ") { text.matches("volume.projector.csi/").count() } else { 0 };
-        let count = text.matches("volumeAttributes").count() + in_pods;
+        let trust = name.ends_with(".md").then_some("--trust-annotations");
+        let ran = run(&[&["check", "--strict", "-"], trust.as_slice()].concat(), &text);
+        let count = text.matches("volumeAttributes").count() + text.matches("volume.projector.csi/").count();
         assert!(ran.ok && ran.out.contains(&format!("volumes checked: {count},")), "{name}: {}\n{text}", ran.out);
         volumes += count;
     }
     assert!(volumes > 15);
+    assert!(!run(&["check", "examples/rollout.yaml"], "").out.contains("advice"));
 }
 
 #[test]

@@ -3,7 +3,8 @@
 use super::Run;
 use crate::{
     manifest::{
-        adopt::{self, Adopter, Adoption},
+        adopt::{Adopter, Adoption},
+        wish,
         workload::{built_in, title, volume_name},
     },
     yaml,
@@ -15,7 +16,7 @@ impl Run<'_> {
         let workload = adopter.workload;
         let mut adoptions = Vec::new();
         for wish in
-            adopt::wishes(workload, &self.options.driver_name).iter().filter(|wish| self.options.wants(wish.volume))
+            wish::wishes(workload, &self.options.driver_name).iter().filter(|wish| self.options.wants(wish.volume))
         {
             let trusted =
                 |adoption: Adoption<'a>| match adoption.needs_trust.filter(|_| !self.options.trust_annotations) {
