@@ -50,6 +50,7 @@ async fn answer(request: Request<Incoming>, reviewer: &Arc<Reviewer>) -> Result<
         (&Method::POST, "/adopt/annotated/trusted") => Hook::Annotated { is_trusted: true },
         (&Method::POST, "/adopt/labelled") => Hook::Labelled,
         (&Method::POST, "/label") => Hook::Rollout,
+        (&Method::POST, "/maintain") => Hook::Maintain,
         (&Method::POST, "/check") => Hook::Check { is_trusted: false },
         (&Method::POST, "/check/trusted") => Hook::Check { is_trusted: true },
         (_, "/healthz") => return Ok(text(StatusCode::OK, "ok")),

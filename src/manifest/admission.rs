@@ -11,7 +11,7 @@ use super::{
     check_annotations::check_wishes,
     edit::Edit,
     emit::to_json,
-    kind, parse,
+    kind, parse, readopt,
     risk::{self, Access},
     templates::{CheckSyntax, check_templates},
     wish,
@@ -36,6 +36,8 @@ pub enum Hook {
     Labelled,
     /// For a pod with a `rollout` in its own spec.
     Rollout,
+    /// For a new or updated pod that has volumes of the driver's already.
+    Maintain,
     Check {
         is_trusted: bool,
     },
@@ -77,6 +79,9 @@ impl Verdict {
             Hook::Rollout => {
                 Self { errors: vec![format!("it cannot be labelled for its rollout: {why}")], ..Self::default() }
             }
+            Hook::Maintain => {
+                Self { warnings: vec![format!("its volumes were not kept from backups: {why}")], ..Self::default() }
+            }
             Hook::Check { .. } => {
                 Self { warnings: vec![format!("its volumes were not checked: {why}")], ..Self::default() }
             }
@@ -103,9 +108,22 @@ impl Admission<'_> {
             Hook::Check { .. } if old_object.is_some_and(|old| has_same_pod(old, &workload)) => Verdict::default(),
             Hook::Check { is_trusted } => self.check(&documents, &adopter, is_trusted),
             Hook::Rollout => Verdict { patch: patch(&adopter, &[]), ..Verdict::default() },
+            Hook::Maintain => self.maintain(&adopter, old_object),
             _ if is_left_alone(&workload, driver) => Verdict::default(),
             Hook::Annotated { is_trusted } => self.adopt_by_annotation(&adopter, is_trusted),
             Hook::Labelled => self.adopt_by_label(&adopter),
+        }
+    }
+
+    fn maintain(&self, adopter: &Adopter, old_object: Option<&str>) -> Verdict {
+        let old = old_object.and_then(read).unwrap_or_default();
+        let Some(old) = old.iter().flat_map(Workload::all_in).next() else {
+            return Verdict { patch: patch(adopter, &[]), ..Verdict::default() };
+        };
+        let old = Adopter::new(&old, self.namespace, &self.options.driver_name, &self.options.limits);
+        Verdict {
+            patch: readopt::edits(&old, adopter).iter().flat_map(Edit::operations).collect(),
+            ..Verdict::default()
         }
     }
 
@@ -249,7 +267,7 @@ fn has_valid_volume_names(workload: &Workload) -> bool {
 }
 
 fn patch(adopter: &Adopter, adoptions: &[Adoption]) -> Vec<Json> {
-    adopter.edits(adoptions, Vec::new(), &[]).iter().flat_map(Edit::operations).collect()
+    adopter.edits(adoptions, Vec::new(), &[], &[]).iter().flat_map(Edit::operations).collect()
 }
 
 pub(super) fn read(json: &str) -> Option<Vec<Yaml>> {

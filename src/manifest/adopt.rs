@@ -167,8 +167,9 @@ impl<'a> Adopter<'a> {
         Ok((free.clone(), None))
     }
 
-    /// Also adds the volumes `more`, and removes the pod's annotations `unwanted`.
-    pub fn edits(&self, adoptions: &[Adoption], more: Vec<Yaml>, unwanted: &[&str]) -> Vec<Edit> {
+    /// Also adds the volumes `more`, and removes the pod's annotations `unwanted`. Other edits make the volumes
+    /// `replaced` the driver's.
+    pub fn edits(&self, adoptions: &[Adoption], more: Vec<Yaml>, replaced: &[&str], unwanted: &[&str]) -> Vec<Edit> {
         let Workload { template_path, .. } = self.workload;
         let mut edits = Vec::new();
         let mut new_volumes = Vec::new();
@@ -187,27 +188,45 @@ impl<'a> Adopter<'a> {
         if !new_volumes.is_empty() {
             edits.push(Edit::Append { path: below(template_path, &["spec", "volumes"]), items: new_volumes });
         }
-        let excludes = self.velero_excludes(adoptions).map(|names| (VELERO_EXCLUDES, string(&names)));
-        edits.extend(Edit::annotations(self.workload, excludes, unwanted));
-        edits.extend(self.rollout_label(adoptions));
+        let twins = adoptions.iter().map(|adoption| adoption.twin.as_str());
+        let excludes = self.velero_excludes(twins.chain(replaced.iter().copied()));
+        // By this label the controller finds the pod.
+        let label = names::rollout_key(self.driver);
+        let label = self.has_rollout(adoptions).then(|| (label.as_str(), string("true")));
+        edits.extend(Edit::metadata(
+            self.workload,
+            excludes.map(|names| (VELERO_EXCLUDES, string(&names))),
+            unwanted,
+            label,
+        ));
         edits
     }
 
-    /// The label by which the controller finds a pod with `rollout`, unless it is there.
-    fn rollout_label(&self, adoptions: &[Adoption]) -> Option<Edit> {
+    fn has_rollout(&self, adoptions: &[Adoption]) -> bool {
         let is_rollout = |(key, _): &(Yaml, Yaml)| key.text() == Some("rollout");
-        let is_needed = adoptions.iter().any(|adoption| adoption.spec.rollout.is_some())
-            || self.own_volumes().any(|(.., attributes)| attributes.iter().any(is_rollout));
-        Edit::new_label(self.workload, &names::rollout_key(self.driver), string("true")).filter(|_| is_needed)
+        adoptions.iter().any(|adoption| adoption.spec.rollout.is_some())
+            || self.own_volumes().any(|(.., attributes)| attributes.iter().any(is_rollout))
     }
 
-    /// `None` if every twin is listed already.
-    fn velero_excludes(&self, adoptions: &[Adoption]) -> Option<String> {
+    /// `None` if the driver's volumes are all listed already, and the `new` ones too.
+    fn velero_excludes<'n>(&'n self, new: impl Iterator<Item = &'n str>) -> Option<String> {
         let listed = self.workload.annotation(VELERO_EXCLUDES).and_then(Yaml::text).unwrap_or_default();
-        let listed: Vec<_> = listed.split(',').filter(|name| !name.is_empty()).collect();
-        let twins = adoptions.iter().map(|adoption| adoption.twin.as_str());
-        let new: Vec<_> = twins.filter(|twin| !listed.contains(twin)).collect();
-        (!new.is_empty()).then(|| [listed, new].concat().join(","))
+        let mut names: Vec<_> = listed.split(',').filter(|name| !name.is_empty()).collect();
+        let before = names.len();
+        for name in self.own_volumes().map(|(_, volume, _)| volume_name(volume)).chain(new) {
+            if !names.contains(&name) {
+                names.push(name);
+            }
+        }
+        (names.len() > before).then(|| names.join(","))
+    }
+
+    /// Each twin, with the name of its built-in volume.
+    pub fn twins(&self) -> impl Iterator<Item = (&'a str, &'a Yaml)> {
+        self.own_volumes().filter_map(|(_, volume, _)| {
+            let built_in = text_at(volume, &["csi", "volumeAttributes", "from"])?.trim();
+            twin_names(built_in).iter().any(|name| name == volume_name(volume)).then_some((built_in, volume))
+        })
     }
 }
 

@@ -60,32 +60,37 @@ impl Edit {
         Self::Put { path, replaces: key.into(), key: key.into(), value }
     }
 
-    /// Sets one of the pod's annotations and removes others.
-    pub fn annotations(workload: &Workload, set: Option<(&str, Yaml)>, remove: &[&str]) -> Option<Self> {
+    /// Sets one of the pod's annotations, removes others, and adds a label that it lacks.
+    pub fn metadata(
+        workload: &Workload,
+        set: Option<(&str, Yaml)>,
+        remove: &[&str],
+        label: Option<(&str, Yaml)>,
+    ) -> Vec<Self> {
         let path = |keys| below(&workload.template_path, keys);
+        let entries = |keys| node_at(workload.template, keys).map_or(&[][..], Yaml::entries);
+        let mut edits = Vec::new();
+        // Maps that are written whole.
+        let mut maps = Vec::new();
         if remove.is_empty() && (set.is_none() || !workload.annotations().is_empty()) {
-            return set.map(|(key, value)| Self::set(path(&["metadata", "annotations"]), key, value));
-        }
-        let stays = |key: &str| !remove.contains(&key) && set.as_ref().is_none_or(|(new, _)| *new != key);
-        let old = workload.annotations().iter().filter_map(|(key, value)| Some((key.text()?, value.clone())));
-        let annotations = emit::map(set.clone().into_iter().chain(old.filter(|(key, _)| stays(key))));
-        let has_metadata = node_at(workload.template, &["metadata"]).is_some_and(|map| !map.entries().is_empty());
-        Some(if has_metadata {
-            Self::set(path(&["metadata"]), "annotations", annotations)
+            edits.extend(set.map(|(key, value)| Self::set(path(&["metadata", "annotations"]), key, value)));
         } else {
-            Self::set(path(&[]), "metadata", emit::map([("annotations", annotations)]))
-        })
-    }
-
-    /// `None` if the pod has that label, or no metadata to put it in.
-    pub fn new_label(workload: &Workload, key: &str, value: Yaml) -> Option<Self> {
-        let path = |keys| below(&workload.template_path, keys);
-        let metadata = workload.template.get("metadata").filter(|metadata| !metadata.entries().is_empty())?;
-        match metadata.get("labels").filter(|labels| !labels.entries().is_empty()) {
-            Some(labels) if labels.entry(key).is_some() => None,
-            Some(_) => Some(Self::set(path(&["metadata", "labels"]), key, value)),
-            None => Some(Self::set(path(&["metadata"]), "labels", emit::map([(key, value)]))),
+            let stays = |key: &str| !remove.contains(&key) && set.as_ref().is_none_or(|(new, _)| *new != key);
+            let old = workload.annotations().iter().filter_map(|(key, value)| Some((key.text()?, value.clone())));
+            maps.push(("annotations", emit::map(set.clone().into_iter().chain(old.filter(|(key, _)| stays(key))))));
         }
+        let labels = entries(&["metadata", "labels"]);
+        match label.filter(|(key, _)| labels.iter().all(|(own, _)| own.text() != Some(*key))) {
+            Some(label) if labels.is_empty() => maps.push(("labels", emit::map([label]))),
+            Some((key, value)) => edits.push(Self::set(path(&["metadata", "labels"]), key, value)),
+            None => {}
+        }
+        if entries(&["metadata"]).is_empty() && !maps.is_empty() {
+            edits.push(Self::set(path(&[]), "metadata", emit::map(maps)));
+        } else {
+            edits.extend(maps.into_iter().map(|(key, map)| Self::set(path(&["metadata"]), key, map)));
+        }
+        edits
     }
 
     fn path(&self) -> &[Step] {

@@ -12,6 +12,7 @@ mod emit;
 mod finding;
 mod grant;
 mod options;
+mod readopt;
 mod reloader;
 mod replace;
 mod risk;

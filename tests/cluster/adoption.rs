@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use crate::{support::*, tools::BINARY};
 
 pub const WISH: &str = "volume.projector.csi/";
+const VELERO: &str = "backup.velero.io/backup-volumes-excludes";
 
 /// A namespace, and a user who may edit in it.
 pub struct Team(pub Namespace);
@@ -216,4 +217,63 @@ fn converted_workloads_can_be_rolled_back_with_grants_and_applied_on_the_server_
     team.run(&["apply", "--server-side", "-f", "-"], &convert(&["--node-access"], with_more)).unwrap();
     let running = team.rolled_out();
     assert_eq!(["v/key", "by-hand/key"].map(|path| running.read(path).unwrap()), ["settings-v1", "settings-v2"]);
+}
+
+#[test]
+#[ignore = "needs the cluster"]
+fn a_bare_pod_can_be_applied_again_in_every_way_and_an_ephemeral_container_gets_its_live_volume() {
+    let team = Team::new(Namespace::new("applied-again").label("adopt=true"));
+    let demo = std::fs::read_to_string(format!("{PROJECT}/examples/demo.yaml")).unwrap();
+    for (name, flag) in [("demo", "--server-side=false"), ("on-server", "--server-side")] {
+        for _ in 0..2 {
+            team.run(&["apply", flag, "-f", "-"], &demo.replace("name: demo", &format!("name: {name}"))).unwrap();
+        }
+        assert_eq!(mounted(&team.0.get(&format!("pod/{name}"))), ["projector-live", "built-in-live"]);
+    }
+    let chart = tempfile::tempdir().unwrap();
+    std::fs::create_dir(chart.path().join("templates")).unwrap();
+    std::fs::write(chart.path().join("Chart.yaml"), "{apiVersion: v2, name: web, version: 1.0.0}").unwrap();
+    std::fs::write(
+        chart.path().join("templates/pod.yaml"),
+        pod("web", &[from_config_map("v", "greeting")]).to_string(),
+    )
+    .unwrap();
+    for _ in 0..2 {
+        cluster(&["run", "helm", "-n", "applied-again", "upgrade", "--install", "web", chart.path().to_str().unwrap()]);
+    }
+    let mut whole = team.0.get("pod/web");
+    whole["metadata"] = json!({"name": "web"});
+    whole["spec"]["volumes"].as_array_mut().unwrap().pop();
+    whole["spec"]["containers"][0]["volumeMounts"][0]["name"] = json!("v");
+    eventually("the replacement", || {
+        whole["spec"]["nodeName"] = team.0.get("pod/web")["spec"]["nodeName"].take();
+        team.run(&["replace", "-f", "-"], &whole.to_string())
+    });
+    assert_eq!(team.0.get("pod/web")["metadata"]["annotations"][VELERO], "v-live");
+
+    team.0.running("web");
+    let debugger =
+        json!({"name": "debug", "image": "localhost/busybox:1", "volumeMounts": [{"name": "v", "mountPath": "/v"}]});
+    let patch = json!({"spec": {"ephemeralContainers": [debugger]}}).to_string();
+    let script = r#"curl -sS --fail-with-body --cacert "$CLUSTER_DIR/ca.crt" -X PATCH -d "$0" \
+        -H "Authorization: Bearer $(cut -d, -f1 "$CLUSTER_DIR/tokens.csv")" -H 'Content-Type: application/strategic-merge-patch+json' \
+        https://10.96.0.1/api/v1/namespaces/applied-again/pods/web/ephemeralcontainers"#;
+    cluster(&["run", "sh", "-c", script, &patch]);
+    let mounts =
+        eventually("the container", || team.run(&["exec", "web", "-c", "debug", "--", "cat", "/proc/mounts"], ""));
+    assert!(mounts.contains("projector.csi /v tmpfs ro"), "{mounts}");
+}
+
+#[test]
+#[ignore = "needs the cluster"]
+fn a_hand_written_volume_is_kept_from_velero_also_after_the_pods_own_list_is_applied_again() {
+    let team = Team::new(Namespace::new("velero"));
+    let mut web = pod("web", &[volume("v", json!({"secret": "db"}))]);
+    assert_eq!(team.admit(&web).unwrap()["metadata"]["annotations"][VELERO], "v");
+    web["metadata"]["annotations"] = json!({VELERO: "cache"});
+    web["spec"]["schedulerName"] = json!("none");
+    for _ in 0..2 {
+        team.apply(std::slice::from_ref(&web)).unwrap();
+        assert_eq!(team.0.get("pod/web")["metadata"]["annotations"][VELERO], "cache,v");
+    }
 }

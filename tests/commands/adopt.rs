@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::{
-    convert::{convert, documents},
+    convert::{VELERO, convert, documents},
     run,
 };
 
@@ -146,7 +146,9 @@ fn checksums_are_dropped_only_where_every_edit_still_arrives_unless_they_are_nam
     let annotations = json!({"checksum/config": "1", "checksum/env": "2", "other": "3"});
     let left = |flag, pod: &Value| {
         let (out, notes) = convert(&["--no-grants", flag], &pod.to_string());
-        (documents(&out)[0]["metadata"]["annotations"].clone(), notes)
+        let mut left = documents(&out)[0]["metadata"]["annotations"].take();
+        assert_eq!(left.as_object_mut().unwrap().remove(VELERO).unwrap(), "v");
+        (left, notes)
     };
     let live = pod(annotations.clone(), &[app()]);
     assert_eq!(left("--drop-checksums", &live).0, json!({"other": "3"}));

@@ -10,6 +10,8 @@ metadata:
     secret.reloader.stakater.com/reload: "other,db"
 spec:
   template:
+    metadata:
+      annotations: {backup.velero.io/backup-volumes-excludes: "plain,keys,flow,all"}
     spec:
       serviceAccountName: web
       containers:

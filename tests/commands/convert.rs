@@ -5,6 +5,7 @@ use crate::run;
 
 const BEFORE: &str = include_str!("before.yaml");
 const AFTER: &str = include_str!("after.yaml");
+pub const VELERO: &str = "backup.velero.io/backup-volumes-excludes";
 
 pub fn documents(text: &str) -> Vec<Value> {
     manifest::parse(text).unwrap().iter().map(manifest::to_json).collect()
@@ -53,13 +54,18 @@ fn files_as_windows_saves_them_convert_alike() {
 #[test]
 fn every_kind_of_workload_is_found_in_lists_and_json() {
     let list = |volume: Value| {
-        let template = json!({"template": {"spec": {"volumes": [volume]}}});
+        let mut template = json!({"template": {"spec": {"volumes": [volume]}}});
+        let mut pod = pod(volume.clone());
+        if volume == ours() {
+            template["template"]["metadata"] = json!({"annotations": {VELERO: "v"}});
+            pod["metadata"]["annotations"] = json!({VELERO: "v"});
+        }
         let object = |version, kind, spec: &Value| json!({"apiVersion": version, "kind": kind, "metadata": {"name": "web"}, "spec": spec});
         let mut items: Vec<_> = ["Deployment", "StatefulSet", "DaemonSet", "ReplicaSet"]
             .map(|kind| object("apps/v1", kind, &template))
             .into();
         items.extend([
-            pod(volume),
+            pod,
             object("batch/v1", "Job", &template),
             object("batch/v1", "CronJob", &json!({"jobTemplate": {"spec": template}})),
         ]);
@@ -79,6 +85,7 @@ fn what_an_anchor_shares_keeps_its_meaning() {
                 extra: [*c, {<<: *v, name: w}, 'yes', yes, 0440, \"a: b\", ~, '']\ntext: |\n  one\n   two\n";
     let mut expected = documents(text);
     expected[0]["spec"]["volumes"][0] = ours();
+    expected[0]["metadata"]["annotations"] = json!({VELERO: "v"});
     assert_eq!(documents(&convert(&["--no-grants"], text).0), expected);
 }
 

@@ -53,6 +53,17 @@ webhooks:
         - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system]}
     matchConditions:
       - {name: not-exempt, expression: {{ quote $isNotExempt }}}
+  # It keeps the driver's volumes out of Velero's backups, and a pod adopted when it is applied again or debugged.
+  - {{ include "csi-projector.webhook" (dict "root" $ "name" "maintain" "path" "/maintain" "failurePolicy" "Ignore") | indent 4 | trim }}
+    reinvocationPolicy: IfNeeded
+    rules:
+      - {operations: [CREATE, UPDATE], apiGroups: [""], apiVersions: [v1], resources: [pods, pods/ephemeralcontainers], scope: Namespaced}
+    matchConditions:
+      - name: has-a-volume-to-maintain
+        expression: >-
+          (oldObject == null ? object : oldObject).spec.?volumes.orValue([]).exists(volume,
+            volume.?csi.?driver.orValue('') == '{{ $driver }}' && (oldObject != null && oldObject.spec != object.spec ||
+              !(volume.name in object.metadata.?annotations[?'backup.velero.io/backup-volumes-excludes'].orValue('').split(','))))
   {{- if include "csi-projector.hasRollouts" $ }}
   # A pod that is refused is made again, while one without the label would wait for its mount for ever.
   - {{ include "csi-projector.webhook" (dict "root" $ "name" "rollout" "path" "/label" "failurePolicy" "Fail") | indent 4 | trim }}

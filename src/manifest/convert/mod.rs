@@ -100,9 +100,12 @@ impl Run<'_> {
             }
             live.insert(built_in, volume());
         }
-        let mut edits = if self.options.node_access { Vec::new() } else { self.replace_the_rest(&adopter, &mut live) };
+        let (replaced, replacements) =
+            if self.options.node_access { Default::default() } else { self.replace_the_rest(&adopter, &mut live) };
         let naming_volumes = self.give_access(&adopter, &live);
-        edits.extend(adopter.edits(&adoptions, naming_volumes, &self.checksums(workload, &live)));
+        // These may write the pod's annotations anew, so they come before any edit of one.
+        let mut edits = adopter.edits(&adoptions, naming_volumes, &replaced, &self.checksums(workload, &live));
+        edits.extend(replacements);
         Ok(edits)
     }
 

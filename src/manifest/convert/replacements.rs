@@ -32,11 +32,17 @@ struct Replacement {
 }
 
 impl Run<'_> {
-    pub(super) fn replace_the_rest<'a>(&mut self, adopter: &Adopter<'a>, live: &mut LiveVolumes<'a>) -> Vec<Edit> {
+    /// Also gives the volumes' names.
+    pub(super) fn replace_the_rest<'a>(
+        &mut self,
+        adopter: &Adopter<'a>,
+        live: &mut LiveVolumes<'a>,
+    ) -> (Vec<&'a str>, Vec<Edit>) {
         let workload = adopter.workload;
         let reloader = Reloader::of(workload);
         let read_by_hand: BTreeSet<_> = live.values().flat_map(|volume| risk::named(&volume.needs)).collect();
         let mut edits = Vec::new();
+        let mut names = Vec::new();
         let mut reloaded = BTreeSet::new();
         for (i, volume) in workload.volumes().iter().enumerate() {
             let name = volume_name(volume);
@@ -51,6 +57,7 @@ impl Run<'_> {
                     let path = item_below(&workload.template_path, &["spec", "volumes"], i);
                     edits.push(Edit::Put { path, replaces: key.into(), key: "csi".into(), value: csi });
                     live.insert(name, Live { updates: Updates::Atomic, needs, was_there: false });
+                    names.push(name);
                     reloaded.extend(followed);
                 }
                 Err(why) => self.leave_alone(workload, volume, &why),
@@ -64,7 +71,7 @@ impl Run<'_> {
             self.warnings.insert(RELOADER_NAMES);
             edits.push(edit);
         }
-        edits
+        (names, edits)
     }
 
     /// An error is the reason to leave the volume alone.
