@@ -57,8 +57,9 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
         args.driver_name
     );
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-        let config = if args.offline { None } else { kube::Config::infer().await.ok() };
-        let namespace = args.namespace.clone().or_else(|| Some(config.as_ref()?.default_namespace.clone()));
+        let config = if args.offline { None } else { Some(cluster::find_config(None, None).await) };
+        let namespace =
+            args.namespace.clone().or_else(|| Some(config.as_ref()?.as_ref().ok()?.default_namespace.clone()));
         let world =
             World { args, documents: &documents, namespace: namespace.unwrap_or_else(|| "default".into()), config };
         let mut code = ExitCode::SUCCESS;
@@ -79,7 +80,8 @@ struct World<'a> {
     args: &'a Args,
     documents: &'a [yaml::Yaml],
     namespace: String,
-    config: Option<kube::Config>,
+    /// `None` with `--offline`. An error counts only once the cluster is needed.
+    config: Option<anyhow::Result<kube::Config>>,
 }
 
 impl World<'_> {
@@ -132,11 +134,10 @@ impl World<'_> {
     }
 
     fn client(&self) -> anyhow::Result<Option<kube::Client>> {
-        self.config
-            .clone()
-            .map(kube::Client::try_from)
-            .transpose()
-            .context("cannot use the kubeconfig; mend it, or use --offline")
+        let Some(config) = &self.config else { return Ok(None) };
+        let config = config.as_ref().map_err(|error| anyhow::anyhow!("{error}"));
+        let client = config.and_then(|config| Ok(kube::Client::try_from(config.clone())?));
+        client.map(Some).context("cannot ask the cluster; mend the kubeconfig, or use --offline")
     }
 
     /// If the files have any match, the cluster is not asked.
@@ -157,7 +158,8 @@ impl World<'_> {
                 found.insert((object.metadata.namespace.clone(), object.metadata.name.clone()), Arc::new(object));
             }
         }
-        match if found.is_empty() { self.client()? } else { None } {
+        let client = if found.is_empty() { self.client() } else { Ok(None) };
+        match client.with_context(|| format!("{query} not found in the files"))? {
             Some(client) => cluster::read_objects(&client, query).await,
             None => Ok(found.into_values().collect()),
         }

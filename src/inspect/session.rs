@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use kube::{
-    Api, Client, Config,
+    Api, Client,
     api::{ApiResource, DynamicObject, GroupVersionKind},
-    config::{KubeConfigOptions, Kubeconfig},
 };
 use serde::de::DeserializeOwned;
 
 use super::PodChoice;
+use crate::cluster::find_config;
 
 const TIMEOUT: Duration = Duration::from_secs(20);
 
@@ -30,14 +30,7 @@ pub(super) fn code(error: &kube::Error) -> Option<u16> {
 
 impl Session {
     pub async fn open(choice: &PodChoice) -> anyhow::Result<Self> {
-        let options = KubeConfigOptions { context: choice.context.clone(), ..KubeConfigOptions::default() };
-        let config = async {
-            anyhow::Ok(match (&choice.kubeconfig, &choice.context) {
-                (Some(path), _) => Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await?,
-                (None, Some(_)) => Config::from_kubeconfig(&options).await?,
-                (None, None) => Config::infer().await?,
-            })
-        };
+        let config = find_config(choice.kubeconfig.as_deref(), choice.context.as_deref());
         let config =
             config.await.context("cannot find the cluster; set KUBECONFIG, or check --kubeconfig and --context")?;
         let namespace = choice.namespace.clone().unwrap_or_else(|| config.default_namespace.clone());

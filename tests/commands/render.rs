@@ -74,3 +74,24 @@ fn a_template_takes_its_text_from_a_key_and_is_secret_if_that_is() {
     assert!(out("{configMap: app}").err.contains(r#""key" is required"#));
     assert!(out("{configMap: app, key: conf}, text: a").err.contains("exclude each other"));
 }
+
+#[test]
+fn a_kubeconfig_that_is_needed_and_cannot_be_used_is_an_error_that_quotes_no_token() {
+    let selecting = MANIFEST
+        .replace("- downwardAPI:", "- secret: {selector: {matchLabels: {a: b}}}\n                - downwardAPI:");
+    let dir = tempfile::tempdir().unwrap();
+    let [manifest, kubeconfig] = ["manifest", "kubeconfig"].map(|name| dir.path().join(name));
+    std::fs::write(&manifest, &selecting).unwrap();
+    for text in ["users: [{name: a, user: {token: hunter2}]", "users: hunter2", "current-context: gone", ""] {
+        std::fs::write(&kubeconfig, text).unwrap();
+        for args in [["render", manifest.to_str().unwrap()], ["wait", "pod/web"]] {
+            let mut command = std::process::Command::new(env!("CARGO_BIN_EXE_csi-projector"));
+            let output = command.args(args).env_clear().env("KUBECONFIG", &kubeconfig).output().unwrap();
+            let error = String::from_utf8(output.stderr).unwrap();
+            assert!(!output.status.success() && error.contains("kubeconfig") && !error.contains("hunter2"), "{error}");
+        }
+    }
+    let ran = run(&["render", "-"], &selecting);
+    assert!(!ran.ok && ran.out.is_empty() && ran.err.contains("or use --offline"), "{}", ran.err);
+    assert!(run(&["render", "--offline", "-"], &selecting).ok);
+}
