@@ -3,13 +3,12 @@
 use std::{process::ExitCode, time::Duration};
 
 use anyhow::Context;
-use nix::sys::prctl;
 use tokio::{
     signal::unix::{SignalKind, signal},
     time::sleep,
 };
 
-use super::logging;
+use super::daemon;
 use crate::{
     config::{ControllerOptions, Logging},
     controller,
@@ -28,9 +27,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    logging::start(&args.logging);
-    // This keeps its key from a core dump, and from its children.
-    prctl::set_dumpable(false)?;
+    daemon::start(&args.logging)?;
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         let mut terminate = signal(SignalKind::terminate())?;
         tracing::info!(version = env!("CARGO_PKG_VERSION"), "starting");

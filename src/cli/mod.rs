@@ -3,6 +3,7 @@
 mod check;
 mod controller;
 mod convert;
+mod daemon;
 mod input_file;
 mod logging;
 mod render;

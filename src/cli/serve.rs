@@ -3,13 +3,10 @@
 use std::{net::IpAddr, process::ExitCode};
 
 use anyhow::Context;
-use nix::sys::{
-    prctl,
-    resource::{Resource, getrlimit, setrlimit},
-};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::logging;
+use super::daemon;
 use crate::{
     admin,
     cluster::Api,
@@ -17,7 +14,7 @@ use crate::{
     csi::{self, Registration},
     listen,
     memory::heap,
-    status, task,
+    status,
     volume::Volumes,
 };
 
@@ -40,12 +37,8 @@ pub struct Args {
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     heap::use_one_arena();
-    logging::start(&args.logging);
+    daemon::start(&args.logging)?;
     anyhow::ensure!(args.options.location.kubelet_root.is_absolute(), "--kubelet-root must be an absolute path");
-    // A task that had died would leave its volumes frozen and saying that they are current. Recovery is safer.
-    task::abort_on_panic();
-    // A core dump would put secrets on disk.
-    prctl::set_dumpable(false)?;
     let (_, max_open_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
     setrlimit(Resource::RLIMIT_NOFILE, max_open_files, max_open_files)?;
     let _lock = csi::Lock::take(&args.options)?;

@@ -118,6 +118,8 @@ impl Events {
                 // An event about an outage has to wait for the outage to end.
                 Fault::Unavailable { is_server_error: false, .. } => {}
                 Fault::Unavailable { .. } if failures + 1 < MAX_FAILURES => failures += 1,
+                // The token is read afresh, and may have been rotated.
+                Fault::Unauthenticated if failures == 0 => failures += 1,
                 _ => return Err(fault),
             }
             sleep(fault.retry_after() + backoff.next(LONGEST_PAUSE)).await;

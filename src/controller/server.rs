@@ -13,7 +13,7 @@ use tokio::{
 use tokio_rustls::TlsAcceptor;
 
 use super::review::Reviewer;
-use crate::{listen, manifest::Hook, metrics};
+use crate::{fs::fail_point, listen, manifest::Hook, metrics};
 
 const CONNECTIONS: usize = 512;
 const HANDSHAKE: Duration = Duration::from_secs(10);
@@ -26,6 +26,7 @@ pub async fn serve(listener: TcpListener, tls: watch::Receiver<Option<TlsAccepto
         let tls = tls.borrow().clone();
         let reviewer = reviewer.clone();
         async move {
+            let _ = fail_point::step();
             if let Some(tls) = tls
                 && let Err(error) = serve_connection(tcp, tls, &reviewer).await
             {

@@ -1,16 +1,17 @@
-//! Lets a test stop the driver before any one change to a file or mount. Absent from release builds.
+//! Lets a test stop the driver before any one change to a file or mount, and the controller at a connection.
+//! Absent from release builds.
 //!
 //! `CSI_PROJECTOR_FAIL_POINT` names a file that holds an action and a count, such as `kill 3`.
 //! Each step lowers the count. At zero the file is renamed to `*.hit`, and the step is killed
 //! (`kill`), panics (`panic`), fails as on a full disk (`fail`), or waits until that file is removed (`hold`).
 
 #[cfg(not(debug_assertions))]
-pub(super) fn step() -> std::io::Result<()> {
+pub fn step() -> std::io::Result<()> {
     Ok(())
 }
 
 #[cfg(debug_assertions)]
-pub(super) fn step() -> std::io::Result<()> {
+pub fn step() -> std::io::Result<()> {
     use std::{fs, path::PathBuf, time::Duration};
 
     use nix::{errno::Errno, sys::signal};

@@ -2,7 +2,7 @@
 
 pub mod atomic;
 mod dir;
-mod fail_point;
+pub(crate) mod fail_point;
 mod layout;
 mod plain;
 pub mod sub_paths;

@@ -85,6 +85,17 @@ impl Owner {
             tracing::warn!("something else unmounted the volume; making it again");
             self.remove().await?;
         }
+        let mut versions = Vec::new();
+        let outcome = self.first_publish(request, reply, &mut versions).await;
+        outcome.inspect_err(|error| self.show_failure(error, versions))
+    }
+
+    async fn first_publish(
+        &mut self,
+        request: Request,
+        reply: &mut Reply<Outcome>,
+        versions: &mut Vec<SourceVersion>,
+    ) -> Result<Outcome, Error> {
         let mut probation = Probation::new(&self.context, &self.target);
         let turn_has_come = Wakeup::default();
         let deadline = Instant::now() + self.context.options.publish_wait;
@@ -95,11 +106,7 @@ impl Owner {
                 () = reply.closed() => return Err(Error::Cancelled),
             }
         }
-        let mut versions = Vec::new();
-        let outcome = self.mount(request, reply, &mut versions).await;
-        if let Err(error) = &outcome {
-            self.show_failure(error, versions);
-        }
+        let outcome = self.mount(request, reply, versions).await;
         // A fetch, or a cancelled call's render, goes on after the call and could still kill the driver.
         if !matches!(outcome, Err(Error::Unfetched | Error::Cancelled)) {
             probation.pass();
@@ -125,7 +132,9 @@ impl Owner {
     /// Tells the pod's condition why the pod does not start.
     fn show_failure(&self, error: &Error, sources: Vec<SourceVersion>) {
         let reason = match error {
-            Error::Unread | Error::Unfetched | Error::NoSuchPod(_) | Error::Cancelled => Reason::Pending,
+            Error::Unread | Error::Unfetched | Error::NoSuchPod(_) | Error::AwaitsTurn | Error::Cancelled => {
+                Reason::Pending
+            }
             _ => error.reason(),
         };
         let message = format!("it cannot be mounted: {error}");

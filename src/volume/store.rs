@@ -10,7 +10,7 @@ use std::{
     time::SystemTime,
 };
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::{Target, rollout::StoredCopy};
 use crate::{
@@ -241,25 +241,38 @@ impl Store {
     }
 
     pub fn load(&self, target: &Target) -> io::Result<Stored> {
-        let read = |extension| found(self.tokens.read(&name(target, extension)));
         self.tokens.remove(name(target, GOOD_COPY.draft))?;
-        let good_copy = found(self.tokens.read_start(&name(target, GOOD_COPY.name)))?;
+        let good_copy = match found(self.tokens.read_start(&name(target, GOOD_COPY.name))) {
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => unreadable(GOOD_COPY.name),
+            start => start?,
+        };
+        let reload_mark = self.read(target, RELOAD, |json| {
+            // Whatever it says, a reload is owed.
+            let mark = if json.is_empty() { None } else { from_json(json).or_else(|| unreadable(RELOAD.name)) };
+            Some(mark.unwrap_or_default())
+        });
         Ok(Stored {
             record: self
                 .record(target)
                 .inspect_err(|error| tracing::warn!(%error, "cannot read the volume's record"))
                 .ok(),
-            tokens: read(JSON.name)?.and_then(|json| Tokens::from_json(&json)).unwrap_or_default(),
+            tokens: self.read(target, JSON, Tokens::from_json)?.unwrap_or_default(),
             carried: Carried {
-                members: read(MEMBERS.name)?.unwrap_or_default().as_chunks().0.iter().copied().map(Member).collect(),
-                reload_mark: read(RELOAD.name)?.map(|json| serde_json::from_slice(&json).unwrap_or_default()),
-                refusal: read(REFUSAL.name)?.and_then(|json| serde_json::from_slice(&json).ok()),
-                earlier: read(EARLIER.name)?.unwrap_or_default().as_chunks().0.to_vec(),
-                ledger: read(LEDGER.name)?.and_then(|json| serde_json::from_slice(&json).ok()),
-                init_mark: read(INIT.name)?.and_then(|json| serde_json::from_slice(&json).ok()),
+                members: self.read(target, MEMBERS, chunks)?.into_iter().flatten().map(Member).collect(),
+                reload_mark: reload_mark?,
+                refusal: self.read(target, REFUSAL, from_json)?,
+                earlier: self.read(target, EARLIER, chunks)?.unwrap_or_default(),
+                ledger: self.read(target, LEDGER, from_json)?,
+                init_mark: self.read(target, INIT, from_json)?,
                 good_copy: good_copy.map(|(digest, bytes)| StoredCopy { digest, bytes }),
             },
         })
+    }
+
+    /// A file beside the tokens. `None` if it is not there, or makes no sense.
+    fn read<T>(&self, target: &Target, kind: Extensions, decode: fn(&[u8]) -> Option<T>) -> io::Result<Option<T>> {
+        let bytes = found(self.tokens.read(&name(target, kind.name)))?;
+        Ok(bytes.and_then(|bytes| decode(&bytes).or_else(|| unreadable(kind.name))))
     }
 
     fn record(&self, target: &Target) -> io::Result<Record> {
@@ -283,6 +296,21 @@ impl Store {
         self.records.remove(name(target, JSON.name))?;
         self.records.remove(name(target, JSON.draft))
     }
+}
+
+fn from_json<T: DeserializeOwned>(json: &[u8]) -> Option<T> {
+    serde_json::from_slice(json).ok()
+}
+
+fn chunks<const N: usize>(bytes: &[u8]) -> Option<Vec<[u8; N]>> {
+    let (chunks, rest) = bytes.as_chunks();
+    rest.is_empty().then(|| chunks.to_vec())
+}
+
+/// The parser's own message is left out, since it could quote a token.
+fn unreadable<T>(extension: &str) -> Option<T> {
+    tracing::warn!(extension, "cannot understand a stored file under tokens/; going on without what it held");
+    None
 }
 
 fn name(target: &Target, extension: &str) -> String {

@@ -104,8 +104,8 @@ async fn a_volume_is_tried_again_when_the_drivers_pod_is_replaced() {
 #[tokio::test]
 #[ignore = "needs root"]
 async fn a_first_publish_that_kills_the_driver_is_refused_after_three_tries() {
-    let mut driver = Driver::new().await;
-    let pod = driver.pod("shop", "web");
+    let mut driver = Driver::with(&["--pod-condition"]).await;
+    let pod = driver.pod_with(&["v"]);
     hang(&driver, &["poison"]);
     for _ in 0..3 {
         let publish = tokio::spawn(driver.publish(&pod, "v", of("poison")));
@@ -113,6 +113,7 @@ async fn a_first_publish_that_kills_the_driver_is_refused_after_three_tries() {
         publish.await.unwrap().unwrap_err();
     }
     assert_refused(driver.publish(&pod, "v", of("poison")).await, Code::Unavailable, SET_ASIDE);
+    driver.condition(&pod, "Stale", SET_ASIDE).await;
     assert!(!was_asked_for(&driver, "poison"));
     driver.unpublish(&pod, "v").await.unwrap();
     driver.leaves_nothing().await;

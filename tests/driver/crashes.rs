@@ -263,3 +263,21 @@ async fn a_removal_that_keeps_failing_is_tried_again_only_after_a_pause() {
     remount(MsFlags::empty()).unwrap();
     driver.leaves_nothing().await;
 }
+
+#[tokio::test]
+#[ignore = "needs root"]
+async fn a_panic_in_a_task_of_the_controller_ends_it() {
+    let mut driver = Driver::new().await;
+    driver.kill();
+    driver.api.state().down = true;
+    driver.arm("panic", 0);
+    let address = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let mut command = tokio::process::Command::new(env!("CARGO_BIN_EXE_csi-projector"));
+    command.args(["controller", "--name=it", "--namespace=it", &format!("--port={}", address.port())]);
+    command.env("KUBECONFIG", driver.root().join("kubeconfig"));
+    command.env("CSI_PROJECTOR_FAIL_POINT", driver.root().join("fail-point"));
+    let mut controller = command.kill_on_drop(true).spawn().unwrap();
+    eventually("the controller to listen", || std::net::TcpStream::connect(address)).await;
+    driver.hit().await;
+    assert!(!eventually("its end", || controller.try_wait().unwrap().ok_or(())).await.success());
+}

@@ -168,3 +168,22 @@ async fn liveness_follows_registration_and_not_the_api_server() {
     fs::remove_file(driver.registration_socket()).unwrap();
     assert!(get(port, "/healthz").await.contains("sockets was removed"));
 }
+
+#[tokio::test]
+#[ignore = "needs root"]
+async fn an_event_that_meets_a_rotated_token_is_sent_again_with_the_new_one() {
+    let mut driver = Driver::new().await;
+    let [kubeconfig, file] = ["kubeconfig", "token"].map(|name| driver.root().join(name));
+    let mut config: Value = serde_json::from_slice(&fs::read(&kubeconfig).unwrap()).unwrap();
+    config["users"][0]["user"] = json!({"tokenFile": file});
+    fs::write(kubeconfig, config.to_string()).unwrap();
+    fs::write(&file, DRIVER_TOKEN).unwrap();
+    driver.restart().await;
+    driver.usual_pod().await;
+    let rotated = driver.api.state().mint("csi", "driver", "", "");
+    fs::write(&file, rotated).unwrap();
+    driver.api.state().rule =
+        Some(Box::new(|ask| (ask.plural == "events" && ask.token == DRIVER_TOKEN).then_some(Fault::Status(401))));
+    driver.api.state().delete("configmaps", "shop", "app");
+    driver.event("VolumeStale", "not found").await;
+}

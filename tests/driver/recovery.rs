@@ -125,3 +125,21 @@ async fn a_pod_deleted_in_the_middle_of_its_publish_leaves_nothing() {
     driver.config_map("shop", "app", json!({"key": "too late"}));
     driver.leaves_nothing().await;
 }
+
+#[tokio::test]
+#[ignore = "needs root"]
+async fn each_stored_file_that_makes_no_sense_is_logged_and_the_volume_goes_on() {
+    let mut driver = Driver::new().await;
+    let pod = driver.usual_pod().await;
+    driver.kill();
+    let extensions = ["json", "members", "reload", "refusal", "earlier", "ledger", "init", "good"];
+    for extension in extensions {
+        std::fs::write(driver.plugin_dir().join(format!("tokens/{}_v.{extension}", pod.uid)), "\"hunter2\"").unwrap();
+    }
+    driver.start().await;
+    for extension in extensions {
+        driver.logs(&format!("going on without what it held extension=\"{extension}\"")).await;
+    }
+    driver.publish(&pod, "v", app()).await.unwrap();
+    driver.serves(&pod).await;
+}

@@ -160,13 +160,16 @@ impl Api {
     }
 
     pub(super) async fn create(&self, path: &str, json: Bytes) -> Result<(), Fault> {
-        let token = self.own_token().await?;
-        bounded(async { self.request("create", path, &token, json).await?.all().await.map(drop) }).await
+        self.write("create", path, json).await
     }
 
     pub(super) async fn patch(&self, path: &str, json: Bytes) -> Result<(), Fault> {
+        self.write("patch", path, json).await
+    }
+
+    async fn write(&self, verb: &str, path: &str, json: Bytes) -> Result<(), Fault> {
         let token = self.own_token().await?;
-        let outcome = bounded(async { self.request("patch", path, &token, json).await?.all().await.map(drop) }).await;
+        let outcome = bounded(async { self.request(verb, path, &token, json).await?.all().await.map(drop) }).await;
         if outcome == Err(Fault::Unauthenticated) {
             self.reject_own_token().await;
         }
