@@ -52,13 +52,20 @@ fn is_in_pod(cgroup: &str, uid: &str) -> bool {
     outermost.and_then(|rest| rest.split(['/', '.']).next()).is_some_and(|own| own.replace('_', "-") == uid)
 }
 
+/// CRI-O may put a container's monitor in a cgroup with the container's id, such as `crio-conmon-ID.scope`.
+/// Only the outermost with that id counts, for the same reason.
+fn is_in_container(cgroup: &str, id: &str) -> bool {
+    let outermost = cgroup.split('/').find(|name| name.split(['-', '.', ':']).any(|part| part == id));
+    outermost.is_some_and(|name| !name.contains("conmon"))
+}
+
 impl Container {
     /// The cgroup ties a process to the container's id. But that id comes from a status, which more than the
     /// kubelet may be able to write, so the process must also be this pod's: by a cgroup above the container's,
     /// or, where pods have none, by the termination log that the kubelet mounts from the pod's own directory.
     fn owns(&self, pid: i32) -> bool {
         let cgroups = read(pid, "cgroup");
-        if !cgroups.split(['/', '-', '.', ':', '\n']).any(|part| part == self.id) {
+        if !cgroups.lines().any(|path| is_in_container(path, &self.id)) {
             return false;
         }
         // A program that has changed its root shows no such mount.
@@ -125,6 +132,20 @@ impl Process {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_containers_monitor_is_not_in_the_container() {
+        for (cgroup, is_ours) in [
+            ("4:memory:/kubepods/besteffort/pod12-ab/id", true),
+            ("0::/kubepods.slice/kubepods-pod12_ab.slice/crio-id.scope/container", true),
+            ("0::/system.slice/containerd.service/kubepods-pod12_ab.slice:cri-containerd:id", true),
+            ("0::/kubepods.slice/kubepods-pod12_ab.slice/crio-conmon-id.scope", false),
+            ("0::/kubepods/pod12-ab/crio-conmon-id", false),
+            ("0::/kubepods/pod12-ab/id2", false),
+        ] {
+            assert_eq!(is_in_container(cgroup, "id"), is_ours, "{cgroup}");
+        }
+    }
 
     #[test]
     fn a_cgroup_belongs_to_the_outermost_pod_in_its_path() {

@@ -199,3 +199,19 @@ fn a_list_of_actions_runs_in_order_with_a_named_port_and_a_header_from_a_secret(
     let seen = requests(&space, 2);
     assert!(seen == once || seen == once.repeat(2), "{seen:?}");
 }
+
+/// The local cluster has no CRI-O, so an older process is put where that puts a container's monitor.
+#[test]
+#[ignore = "needs the cluster"]
+fn a_monitor_in_a_cgroup_with_the_containers_id_is_not_taken_for_its_program() {
+    let space = Namespace::granted("conmon");
+    let monitor = node(&["run", "sh", "-c", "sleep 600 >/dev/null 2>&1 & echo $!"]);
+    space.start(&[config_map("app", json!({})), shell("web", ON_HUP, reloaded_by(SIGNAL))]);
+    let id = space.get("pod/web")["status"]["containerStatuses"][0]["containerID"].take();
+    let script = r#"own=$(find /sys/fs/cgroup -ignore_readdir_race -type d -name "*$1*" ! -path '*/cpuset/*' -print -quit)
+        mkdir "${own%/*}/crio-conmon-$1.scope"; echo "$0" >"${own%/*}/crio-conmon-$1.scope/cgroup.procs""#;
+    node(&["run", "sh", "-ec", script, monitor.trim(), id.as_str().unwrap().split("//").last().unwrap()]);
+    space.apply(&[config_map("app", json!({"new": ""}))]);
+    eventually("the signal", || when(space.kubectl(&["logs", "web"]), |log| log == "reloaded\n"));
+    node(&["run", "kill", monitor.trim()]);
+}
