@@ -15,7 +15,8 @@ seLinuxContext: "" # container_file_t, on nodes that have SELinux
 # first two; docs/platforms.md says which.
 nodeAccess:
   kubeconfig: "" # such as /etc/kubernetes/kubelet.conf
-  impersonate: false
+  impersonate: false # needs Kubernetes 1.36
+  skipVersionCheck: false
   hostPaths: [] # the files that the kubeconfig names; by default <kubeletRoot>/pki/
   keepClusterRole: false
 

@@ -23,7 +23,7 @@ const BLOCKING_THREADS: usize = 256;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Port for /healthz and /metrics; none by default
+    /// Port for /healthz, /livez and /metrics; none by default
     #[arg(long, value_name = "PORT")]
     admin_port: Option<u16>,
     /// Address for that port; by default every address, IPv6 too where the node has it
@@ -68,18 +68,19 @@ async fn serve(Args { admin_port, admin_host, options, .. }: Args) -> anyhow::Re
         let listener = listen::bind(admin_host, port)
             .await
             .with_context(|| format!("cannot listen on port {port} (--admin-port)"))?;
-        tokio::spawn(admin::serve(listener, registration.clone()));
+        tokio::spawn(admin::serve(listener, registration.clone(), volumes.clone()));
     }
     tokio::spawn(status::serve(
         csi::listen(&volumes.options().location.plugin_dir().join(status::SOCKET))?,
         volumes.clone(),
     ));
-    let shutdown = async move {
+    let shutdown = async {
         tokio::select! {
             _ = terminate.recv() => {}
             _ = interrupt.recv() => {}
         }
         tracing::info!("stopping; volumes stay mounted");
+        volumes.prepare_to_stop();
     };
     csi::serve(volumes.clone(), registration, shutdown).await?;
     Ok(volumes.stop().await?)

@@ -57,6 +57,18 @@ impl Cluster {
         cluster
     }
 
+    /// Why the driver can mount nothing as it is installed, or does not know yet. An outage is no such reason.
+    pub fn check_access(&self) -> Result<(), &'static str> {
+        let Some(pods) = &self.all_pods else { return Ok(()) };
+        match pods.error().map(|error| error.fault) {
+            Some(Fault::Forbidden | Fault::Unauthenticated) => {
+                Err("the API server refuses the list of this node's pods; see the log, and the chart value nodeAccess")
+            }
+            None if !pods.is_listed() => Err("this node's pods have not been listed yet"),
+            _ => Ok(()),
+        }
+    }
+
     /// Follows one of this node's pods, whose key is its uid. A change of its status alone wakes nobody.
     pub fn pod(&self, uid: &str, wakeup: &Wakeup) -> Subscription<Pod> {
         self.follow_pods(Subscriber { only: Some(uid.into()), ..Subscriber::new(wakeup) })

@@ -57,6 +57,7 @@ pub(super) struct Context {
     pub store: Store,
     pub suspects: Suspects,
     pub labeller: Labeller,
+    pub is_stopping: tokio::sync::watch::Sender<bool>,
     /// The one target that each volume id is published at.
     ids: Mutex<HashMap<String, Target>>,
 }
@@ -92,6 +93,7 @@ impl Context {
             store,
             suspects,
             labeller,
+            is_stopping: tokio::sync::watch::Sender::new(false),
             conditions: Conditions::new(api.clone()),
             runtime: options.runtime_socket.as_deref().map(Runtime::new).map(Arc::new),
             events: Events::new(api, cluster.paces.clone(), &options.location.driver_name, &options.cluster.node_name),

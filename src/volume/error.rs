@@ -62,7 +62,7 @@ pub enum Error {
         "the driver died while it worked on this volume and others, which now take turns. This is retried; check the driver's earlier log"
     )]
     AwaitsTurn,
-    #[error("the call was cancelled")]
+    #[error("the call was cancelled, or the driver is restarting. This is retried")]
     Cancelled,
 }
 

@@ -1,11 +1,11 @@
 //! The one task that owns a volume. The kubelet's calls run in order, and wait neither for another volume nor for a refresh.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use futures_util::future::OptionFuture;
 use tokio::{
     sync::{mpsc, oneshot},
-    time::{Instant, sleep_until},
+    time::{Instant, sleep, sleep_until},
 };
 
 use super::{
@@ -22,6 +22,9 @@ use crate::{
     model::{Reason, SourceVersion},
     task::{Wakeup, blocking},
 };
+
+/// How long a first publish may go on waiting once the driver has been told to stop.
+const WAIT_WHILE_STOPPING: Duration = Duration::from_secs(1);
 
 pub(super) type Reply<T> = oneshot::Sender<Result<T, Error>>;
 
@@ -103,7 +106,7 @@ impl Owner {
             tokio::select! {
                 () = turn_has_come.woken() => {}
                 () = sleep_until(deadline) => return Err(Error::AwaitsTurn),
-                () = reply.closed() => return Err(Error::Cancelled),
+                () = cancelled(&self.context, reply) => return Err(Error::Cancelled),
             }
         }
         let outcome = self.mount(request, reply, versions).await;
@@ -122,7 +125,7 @@ impl Owner {
     ) -> Result<Outcome, Error> {
         let prepared = tokio::select! {
             prepared = first_publish::prepare(&self.context, &self.target, request, versions) => prepared?,
-            () = reply.closed() => return Err(Error::Cancelled),
+            () = cancelled(&self.context, reply) => return Err(Error::Cancelled),
         };
         self.volume = Some(prepared.commit(&self.context, &self.target).await?);
         tracing::info!("published");
@@ -171,5 +174,17 @@ impl Owner {
         }
         probation::acquit(&self.context, &self.target);
         Ok(())
+    }
+}
+
+/// Resolves when the kubelet has hung up, or the call would hold up the driver's restart.
+async fn cancelled(context: &Context, reply: &mut Reply<Outcome>) {
+    let stopping = async {
+        drop(context.is_stopping.subscribe().wait_for(|is_stopping| *is_stopping).await);
+        sleep(WAIT_WHILE_STOPPING).await;
+    };
+    tokio::select! {
+        () = reply.closed() => {}
+        () = stopping => {}
     }
 }

@@ -50,6 +50,16 @@ impl Volumes {
         blocking(move || context.store.close()).await
     }
 
+    /// See [`crate::cluster::Cluster::check_access`].
+    pub fn check_access(&self) -> Result<(), &'static str> {
+        self.context.cluster.check_access()
+    }
+
+    /// From now on a first publish waits only briefly. The kubelet tries it again with the next driver.
+    pub fn prepare_to_stop(&self) {
+        self.context.is_stopping.send_replace(true);
+    }
+
     pub fn options(&self) -> &Options {
         &self.context.options
     }

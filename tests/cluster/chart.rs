@@ -48,3 +48,17 @@ fn the_controller_can_read_no_content_and_the_chart_gives_the_same_text_each_tim
     let text = || cluster(&["run", "helm", "template", "charts/csi-projector"]);
     assert!(text() == text() && !text().contains("caBundle:"));
 }
+
+#[test]
+#[ignore = "needs the cluster"]
+fn what_needs_a_later_kubernetes_is_used_only_there() {
+    let render = |version, values| {
+        let args = ["run", "helm", "template", "charts/csi-projector", "--kube-version", version, "--set", values];
+        command("hack/cluster", &args, "")
+    };
+    assert!(render("1.35.9", "nodeAccess.impersonate=true").unwrap_err().contains("needs Kubernetes 1.36"));
+    assert!(render("v1.36.0-eks-1", "nodeAccess.impersonate=true").unwrap().contains("--impersonate-node"));
+    let hides_tokens =
+        |version| render(version, "log.level=info").unwrap().contains("serviceAccountTokenInSecrets: true");
+    assert_eq!(["1.34.3", "1.35.0"].map(hides_tokens), [false, true]);
+}

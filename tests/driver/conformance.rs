@@ -221,6 +221,18 @@ async fn sigterm_finishes_the_call_in_flight_and_leaves_mounts() {
 
 #[tokio::test]
 #[ignore = "needs root"]
+async fn sigterm_does_not_wait_for_an_object_that_is_missing() {
+    let mut driver = Driver::with(&["--publish-wait=100s"]).await;
+    let waiting = tokio::spawn(driver.publish(&driver.pod("shop", "web"), "v", app()));
+    driver.watches(1).await;
+    driver.signal(Signal::SIGTERM);
+    assert!(driver.exit().await.success());
+    assert_refused(waiting.await.unwrap(), Code::Aborted, "the driver is restarting");
+    assert_eq!(driver.traces(), [] as [std::path::PathBuf; 0]);
+}
+
+#[tokio::test]
+#[ignore = "needs root"]
 async fn reload_and_git_are_off_until_they_are_turned_on() {
     let driver = Driver::new().await;
     let pod = driver.pod("shop", "web");

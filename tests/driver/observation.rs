@@ -1,13 +1,16 @@
 //! Statistics, status, events, metrics and liveness.
 
-use std::{fs, net::TcpListener, process::Command};
+use std::{fs, net::TcpListener, process::Command, time::Duration};
 
 use csi_projector::csi::proto::{node_client::NodeClient, registration_client::RegistrationClient, *};
 use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tonic::Code;
 
-use crate::fixture::*;
+use crate::{
+    api::{DRIVER_TOKEN, Fault},
+    fixture::*,
+};
 
 async fn with_admin_port() -> (Driver, u16) {
     let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
@@ -20,6 +23,15 @@ async fn get(port: u16, path: &str) -> String {
     stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).await.unwrap();
     stream.read_to_string(&mut answer).await.unwrap();
     answer
+}
+
+async fn answers(port: u16, path: &str, text: &str) {
+    let look = async {
+        while !get(port, path).await.contains(text) {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+    };
+    tokio::time::timeout(Duration::from_mins(1), look).await.unwrap_or_else(|_| panic!("{path} never said {text:?}"));
 }
 
 #[tokio::test]
@@ -162,11 +174,14 @@ async fn liveness_follows_registration_and_not_the_api_server() {
     driver.logs("watch interrupted").await;
     // More idle connections than the driver keeps. If it waited for them, these would all have timed out.
     let idle: Vec<_> = (0..300).map(|_| std::net::TcpStream::connect(("127.0.0.1", port)).unwrap()).collect();
-    assert!(get(port, "/healthz").await.contains("200 OK"));
+    assert!(get(port, "/livez").await.contains("200 OK"));
     idle[200].set_nonblocking(true).unwrap();
     assert_eq!(idle[200].peek(&mut [0]).unwrap_err().kind(), std::io::ErrorKind::WouldBlock);
+    answers(port, "/healthz", "200 OK").await;
     fs::remove_file(driver.registration_socket()).unwrap();
-    assert!(get(port, "/healthz").await.contains("sockets was removed"));
+    for path in ["/livez", "/healthz"] {
+        assert!(get(port, path).await.contains("sockets was removed"));
+    }
 }
 
 #[tokio::test]
@@ -186,4 +201,17 @@ async fn an_event_that_meets_a_rotated_token_is_sent_again_with_the_new_one() {
         Some(Box::new(|ask| (ask.plural == "events" && ask.token == DRIVER_TOKEN).then_some(Fault::Status(401))));
     driver.api.state().delete("configmaps", "shop", "app");
     driver.event("VolumeStale", "not found").await;
+}
+
+#[tokio::test]
+#[ignore = "needs root"]
+async fn a_driver_that_may_not_list_its_pods_is_alive_and_not_ready() {
+    let (mut driver, port) = with_admin_port().await;
+    driver.api.state().forbidden.insert("driver".into());
+    driver.restart().await;
+    let status = RegistrationStatus { plugin_registered: true, error: String::new() };
+    RegistrationClient::new(connect(driver.registration_socket())).notify_registration_status(status).await.unwrap();
+    assert!(get(port, "/healthz").await.contains("503"));
+    answers(port, "/healthz", "refuses the list of this node's pods").await;
+    assert!(get(port, "/livez").await.contains("200 OK"));
 }

@@ -1,6 +1,9 @@
 {{- $root := clean .Values.kubeletRoot -}}
 {{- $access := .Values.nodeAccess | default dict -}}
 {{- if and $access.kubeconfig $access.impersonate }}{{ fail "set nodeAccess.kubeconfig or nodeAccess.impersonate, not both" }}{{ end -}}
+{{- if and $access.impersonate (not $access.skipVersionCheck) (semverCompare "<1.36.0-0" .Capabilities.KubeVersion.Version) }}
+{{- fail (printf "nodeAccess.impersonate needs Kubernetes 1.36, and this is %s. Use nodeAccess.kubeconfig or grants; for helm template, pass --kube-version; if the feature gate ConstrainedImpersonation is on, set nodeAccess.skipVersionCheck" .Capabilities.KubeVersion.Version) }}
+{{- end -}}
 {{- $socket := (.Values.runtime | default dict).socket -}}
 {{- $credentials := list -}}
 {{- with $access.kubeconfig }}{{ $credentials = prepend ($access.hostPaths | default (list (printf "%s/pki/" $root))) . | uniq }}{{ end -}}
@@ -86,14 +89,15 @@ spec:
           ports:
             - {name: admin, containerPort: {{ .Values.adminPort }}}
           startupProbe:
-            httpGet: {path: /healthz, port: admin}
+            httpGet: {path: /livez, port: admin}
             periodSeconds: 1
             failureThreshold: 180
           readinessProbe:
             httpGet: {path: /healthz, port: admin}
+            periodSeconds: 3
             timeoutSeconds: 5
           livenessProbe:
-            httpGet: {path: /healthz, port: admin}
+            httpGet: {path: /livez, port: admin}
             timeoutSeconds: 5
             failureThreshold: 6
           resources: {{- include "csi-projector.resources" . | nindent 12 }}

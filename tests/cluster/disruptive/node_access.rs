@@ -74,6 +74,31 @@ fn a_rotated_certificate_is_followed_past_the_old_ones_end_whatever_server_the_k
 #[ignore = "needs the cluster"]
 fn with_impersonation_the_driver_asks_in_its_nodes_name() {
     let space = Namespace::new("impersonation");
+    let reinstall = Reinstall;
+    let impersonating = "--set=nodeAccess.kubeconfig=,nodeAccess.impersonate=true,nodeAccess.skipVersionCheck=true";
+    let driver = driver_pid();
+    cluster(&[
+        "run",
+        "helm",
+        "-n",
+        "csi-projector",
+        "upgrade",
+        "csi-projector",
+        "charts/csi-projector",
+        "--reuse-values",
+        impersonating,
+    ]);
+    eventually("a new driver", || when(driver_pid(), |now| now.is_some() && *now != driver));
+    let events = || {
+        kubectl(&[
+            "-n",
+            "csi-projector",
+            "get",
+            "events",
+            &format!("--field-selector=involvedObject.name={}", driver_pod()),
+        ])
+    };
+    eventually("it to be unready", || when(events(), |events| events.contains("Readiness probe failed")));
     let script = format!(
         "kubectl create clusterrole plain --verb=impersonate --resource=users --resource-name=system:node:node1
         kubectl create clusterrolebinding plain --clusterrole=plain --user={DRIVER_ACCOUNT}
@@ -83,8 +108,7 @@ fn with_impersonation_the_driver_asks_in_its_nodes_name() {
         kubectl create clusterrolebinding as-node --clusterrole=as-node --user=system:node:node1"
     );
     cluster(&["run", "sh", "-ec", &script]);
-    let reinstall = Reinstall;
-    install(&["--set", "nodeAccess.kubeconfig=,nodeAccess.impersonate=true"]);
+    wait_for_driver();
     let web = space
         .start(&[secret("db", json!({"key": "one"})), pod_with("web", json!({"from": "b"}), &[from_secret("db")])]);
     space.apply(&[secret("db", json!({"key": "two"}))]);
