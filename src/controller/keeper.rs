@@ -1,6 +1,9 @@
 //! Keeps the certificates in their Secret, and their bundle in the webhook configurations.
 //!
 //! Every replica does this. Each write names the version that it read, so they need no leader.
+//!
+//! The right to make a Secret would be the right to get any account's token, so a deleted one is not made again.
+//! Until the chart restores it, each replica has a certificate in memory, and adds that to the bundle.
 
 use std::time::Duration;
 
@@ -23,6 +26,8 @@ use crate::retry::Backoff;
 const KEY: &str = "certificates.json";
 const REQUESTS_TIMEOUT: Duration = Duration::from_secs(20);
 const LOOK_AGAIN_AFTER: Duration = Duration::from_secs(600);
+/// While there is no Secret, the bundle keeps this many certificates that may be other replicas'.
+const OTHERS_KEPT: usize = 16;
 
 pub struct Keeper {
     name: String,
@@ -30,6 +35,7 @@ pub struct Keeper {
     secrets: Api<DynamicObject>,
     configurations: [Api<DynamicObject>; 2],
     tls: watch::Sender<Option<TlsAcceptor>>,
+    certificates: Certificates,
 }
 
 impl Keeper {
@@ -42,10 +48,11 @@ impl Keeper {
             secrets: Api::namespaced_with(client.clone(), namespace, &resource("", "Secret")),
             configurations: ["MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"].map(configurations),
             tls,
+            certificates: Certificates::default(),
         }
     }
 
-    pub async fn run(self) {
+    pub async fn run(mut self) {
         let only_ours = watcher::Config::default().fields(&format!("metadata.name={}", self.name));
         let watch = |api: &Api<DynamicObject>| watcher(api.clone(), only_ours.clone()).default_backoff().boxed();
         let mut changes = select_all(self.configurations.iter().chain([&self.secrets]).map(watch)).ready_chunks(16);
@@ -67,12 +74,19 @@ impl Keeper {
     }
 
     /// Returns when to do it again, if nothing changes before.
-    async fn reconcile(&self) -> anyhow::Result<Duration> {
+    async fn reconcile(&mut self) -> anyhow::Result<Duration> {
         let now = Timestamp::now();
-        let certificates = self.keep_secret(now).await?;
-        let bundle = STANDARD.encode(certificates.bundle());
+        let secret = self.get(&self.secrets).await?;
+        self.certificates = if let Some(secret) = &secret {
+            self.keep_secret(secret, now).await?
+        } else {
+            tracing::warn!("its Secret is gone, so the certificate is in memory; upgrade the chart to restore it");
+            self.certificates.renewed(&self.host, now).context("cannot make a certificate")?
+        };
+        let certificates = &self.certificates;
+        let own = certificates.bundle();
         for api in &self.configurations {
-            self.publish(api, &bundle).await?;
+            self.publish(api, |old| if secret.is_some() { own.clone() } else { joined(old, &own) }).await?;
         }
         let served = certificates.to_serve(now);
         self.tls.send_replace(served.and_then(|certificate| certificate.acceptor()));
@@ -80,20 +94,26 @@ impl Keeper {
         Ok(if is_about_to_change { NOTICE / 3 } else { LOOK_AGAIN_AFTER })
     }
 
-    async fn keep_secret(&self, now: Timestamp) -> anyhow::Result<Certificates> {
-        let secret = self.get(&self.secrets).await?.context("its Secret is gone; upgrade the chart to restore it")?;
-        let stored = || serde_json::from_slice(&STANDARD.decode(secret.data["data"][KEY].as_str()?).ok()?).ok();
-        let stored: Certificates = stored().unwrap_or_default();
+    async fn keep_secret(&self, secret: &DynamicObject, now: Timestamp) -> anyhow::Result<Certificates> {
+        let read = |text: &str| {
+            let stored = STANDARD.decode(text).ok().and_then(|json| serde_json::from_slice(&json).ok());
+            if stored.is_none() {
+                tracing::warn!("cannot understand the certificates in its Secret; making a new one");
+            }
+            stored
+        };
+        let stored: Certificates = secret.data["data"][KEY].as_str().and_then(read).unwrap_or_default();
         let renewed = stored.renewed(&self.host, now).context("cannot make a certificate")?;
         if renewed != stored {
             let data = json!({KEY: STANDARD.encode(serde_json::to_vec(&renewed)?)});
-            self.patch(&self.secrets, &secret, "data", data).await?;
+            self.patch(&self.secrets, secret, "data", data).await?;
             tracing::info!("stored the certificates");
         }
         Ok(renewed)
     }
 
-    async fn publish(&self, api: &Api<DynamicObject>, bundle: &str) -> anyhow::Result<()> {
+    /// `wanted` gives the bundle for a webhook that has this one.
+    async fn publish(&self, api: &Api<DynamicObject>, wanted: impl Fn(&str) -> String) -> anyhow::Result<()> {
         // One that was deleted in an emergency must not keep the other from working.
         let Some(configuration) = self.get(api).await? else {
             tracing::warn!(
@@ -103,9 +123,13 @@ impl Keeper {
             return Ok(());
         };
         let webhooks = configuration.data["webhooks"].as_array().into_iter().flatten();
-        let outdated = webhooks.filter(|webhook| webhook["clientConfig"]["caBundle"] != bundle);
-        let changes: Vec<_> =
-            outdated.map(|webhook| json!({"name": webhook["name"], "clientConfig": {"caBundle": bundle}})).collect();
+        let change = |webhook: &Value| {
+            let old = STANDARD.decode(webhook["clientConfig"]["caBundle"].as_str().unwrap_or_default());
+            let old = String::from_utf8(old.unwrap_or_default()).unwrap_or_default();
+            let new = Some(wanted(&old)).filter(|new| *new != old)?;
+            Some(json!({"name": webhook["name"], "clientConfig": {"caBundle": STANDARD.encode(new)}}))
+        };
+        let changes: Vec<_> = webhooks.filter_map(change).collect();
         if changes.is_empty() { Ok(()) } else { self.patch(api, &configuration, "webhooks", changes.into()).await }
     }
 
@@ -138,4 +162,12 @@ impl Keeper {
             Err(_) => anyhow::bail!("cannot write {}/{}: the request failed", api.resource_url(), self.name),
         }
     }
+}
+
+fn joined(old: &str, own: &str) -> String {
+    if old.contains(own) {
+        return old.into();
+    }
+    let others: Vec<_> = old.split_inclusive("-----END CERTIFICATE-----\n").collect();
+    others[others.len().saturating_sub(OTHERS_KEPT)..].concat() + own
 }

@@ -90,10 +90,10 @@ impl Election {
         let version = &lease.metadata.resource_version;
         last_change.take_if(|(seen, _)| seen != version);
         let (_, since) = last_change.get_or_insert_with(|| (version.clone(), Instant::now()));
+        let is_own = self.holds(&lease);
         let old = lease.spec.take().unwrap_or_default();
         // One that is empty may have been deleted under its holder, and not given up.
         let is_given_up = old.renew_time.is_some() && old.holder_identity.as_ref().is_none_or(String::is_empty);
-        let is_own = old.holder_identity.as_ref() == Some(&self.identity);
         if !is_given_up && !is_own && since.elapsed() < LIFE {
             return Ok(None);
         }
@@ -125,10 +125,21 @@ impl Election {
                     pause = RENEW_EVERY;
                 }
                 Ok(Err(error)) if !is_conflict(&error) => pause = RENEW_EVERY / 3,
+                // Somebody may only have labelled it, or a renewal whose answer was lost may have landed.
+                Ok(Err(_)) => {
+                    pause = RENEW_EVERY / 3;
+                    if let Ok(Ok(lease)) = timeout_at(term.ends_at(), self.leases.get_opt(&self.name)).await {
+                        self.held = lease.filter(|lease| self.holds(lease));
+                    }
+                }
                 _ => break,
             }
         }
         *term.0.lock() = Instant::now();
+    }
+
+    fn holds(&self, lease: &Lease) -> bool {
+        lease.spec.as_ref().and_then(|spec| spec.holder_identity.as_ref()) == Some(&self.identity)
     }
 
     /// Lets another replica take over at once. Call it no sooner than [`LONGEST_WRITE`] after the last write.

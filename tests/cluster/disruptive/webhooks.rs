@@ -14,6 +14,14 @@ fn in_release(args: &[&str]) -> String {
     kubectl(&[&["-n", "csi-projector"], args].concat())
 }
 
+/// Each replica's certificate.
+fn served() -> Vec<String> {
+    let selector = format!("--selector=app.kubernetes.io/name={NAME}");
+    let addresses = in_release(&["get", "pods", &selector, "-o", "jsonpath={.items[*].status.podIP}"]);
+    let fetch = r#"openssl s_client -connect "$0:10250" </dev/null 2>/dev/null | openssl x509"#;
+    addresses.split(' ').flat_map(|address| command("hack/cluster", &["run", "sh", "-c", fetch, address], "")).collect()
+}
+
 #[test]
 #[ignore = "needs the cluster"]
 fn while_it_is_down_only_annotated_pods_are_refused_and_its_own_come_back() {
@@ -57,15 +65,6 @@ fn its_certificate_is_renewed_with_no_refusal_and_made_anew_if_it_is_lost() {
         let patch = json!({"stringData": {"certificates.json": certificates.to_string()}});
         try_kubectl(&["-n", "csi-projector", "patch", "secret", NAME, "--patch-file=/dev/stdin"], &patch.to_string())
             .unwrap();
-    };
-    let served = || -> Vec<String> {
-        let selector = format!("--selector=app.kubernetes.io/name={NAME}");
-        let addresses = in_release(&["get", "pods", &selector, "-o", "jsonpath={.items[*].status.podIP}"]);
-        let fetch = r#"openssl s_client -connect "$0:10250" </dev/null 2>/dev/null | openssl x509"#;
-        addresses
-            .split(' ')
-            .flat_map(|address| command("hack/cluster", &["run", "sh", "-c", fetch, address], ""))
-            .collect()
     };
     let mut aged = stored();
     aged[0]["madeAt"] = json!(jiff::Timestamp::now() - jiff::SignedDuration::from_hours(61 * 24));
@@ -113,4 +112,41 @@ fn it_runs_again_after_a_later_webhook_has_changed_the_pod() {
     assert_eq!(admitted["spec"]["volumes"].as_array().unwrap().len(), 4);
     let refusal = refusal.unwrap_err();
     assert!(refusal.contains("\"annotated.projector.csi.webhook\" denied"), "{refusal}");
+}
+
+#[test]
+#[ignore = "needs the cluster"]
+fn without_its_secret_new_replicas_both_serve_until_the_chart_restores_it() {
+    let team = Team::new(Namespace::new("no-secret"));
+    let reinstall = Reinstall;
+    in_release(&["delete", "secret", NAME]);
+    let selector = format!("--selector=app.kubernetes.io/name={NAME}");
+    in_release(&["delete", "pods", &selector]);
+    wait_for_webhooks();
+    let bundle =
+        kubectl(&["get", "mutatingwebhookconfiguration", NAME, "-o", "jsonpath={.webhooks[0].clientConfig.caBundle}"]);
+    let bundle = String::from_utf8(STANDARD.decode(bundle).unwrap()).unwrap();
+    let own = served();
+    assert!(own.len() == 2 && own.iter().all(|certificate| bundle.contains(certificate)));
+    let web = annotated(pod("web", &[from_config_map("v", "app")]), "v", "");
+    assert_eq!(mounted(&team.admit(&web).unwrap()), ["v-live"]);
+    drop(reinstall);
+    eventually("one stored certificate", || when(served(), |now| now.len() == 2 && now[0] == now[1]));
+    wait_for_webhooks();
+}
+
+#[test]
+#[ignore = "needs the cluster"]
+fn a_label_on_the_lease_ends_no_leadership_since_1_30() {
+    let lease =
+        || serde_json::from_str::<Value>(&in_release(&["get", "lease", NAME, "-o", "jsonpath={.spec}"])).unwrap();
+    let renewed = || {
+        let before = lease()["renewTime"].take();
+        eventually("a renewal", || when(lease(), |now| now["renewTime"] != before && now["holderIdentity"].is_string()))
+    };
+    wait_for_webhooks();
+    eventually("a leader", || when(controller_metric("leader"), |leaders| *leaders == 1.0));
+    let before = renewed();
+    in_release(&["label", "--overwrite", "lease", NAME, &format!("a={}", fastrand::u32(..))]);
+    assert_eq!(renewed()["acquireTime"], before["acquireTime"]);
 }
