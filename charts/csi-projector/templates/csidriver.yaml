@@ -14,6 +14,10 @@ spec:
   fsGroupPolicy: None
   # Renewed tokens arrive only with a republish.
   requiresRepublish: true
+  {{- if semverCompare ">=1.35.0-0" .Capabilities.KubeVersion.Version }}
+  # In the field of a request that no tool logs.
+  serviceAccountTokenInSecrets: true
+  {{- end }}
   tokenRequests:
     {{- $own := dict "audience" "" }}
     {{- range .Values.tokenRequests }}

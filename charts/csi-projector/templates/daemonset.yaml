@@ -26,9 +26,9 @@ spec:
         {{- include "csi-projector.labels" . | nindent 8 }}
         {{- with .Values.podLabels }}{{ toYaml . | nindent 8 }}{{ end }}
       {{- $scc := ternary (dict) (dict "openshift.io/required-scc" "privileged") (empty (include "csi-projector.usesScc" .)) }}
-      {{- with merge (dict) (.Values.podAnnotations | default dict) $scc }}
-      annotations: {{- toYaml . | nindent 8 }}
-      {{- end }}
+      {{- /* Evicted from a node that is being removed, it could not unmount the pods that are still leaving. */}}
+      {{- $stays := dict "cluster-autoscaler.kubernetes.io/enable-ds-eviction" "false" }}
+      annotations: {{- merge (dict) (.Values.podAnnotations | default dict) $scc $stays | toYaml | nindent 8 }}
     spec:
       serviceAccountName: {{ include "csi-projector.name" . }}
       priorityClassName: {{ .Values.priorityClassName | quote }}

@@ -24,7 +24,10 @@ objectSelector:
 {{- $isAnnotated := printf "object.metadata.?annotations.orValue({}).exists(key, key.startsWith(%s))" $prefix }}
 {{- $isNotExempt := printf "object.metadata.?annotations[?'%s/adopt'].orValue('') != 'false' && !object.metadata.?annotations[?'kubernetes.io/config.mirror'].hasValue()" $driver }}
 {{- /* A namespace's trust comes to the controller as the path, so that it needs no right to read namespaces. */}}
-{{- $trusts := list (dict "operator" "NotIn" "name" "" "path" "") (dict "operator" "In" "name" "-trusted" "path" "/trusted") -}}
+{{- $trusts := list (dict "operator" "NotIn" "name" "" "path" "") (dict "operator" "In" "name" "-trusted" "path" "/trusted") }}
+{{- /* No pod of the system waits for the controller. DigitalOcean upgrades no cluster where one could. */}}
+{{- $system := list "kube-system" $.Release.Namespace | uniq | toJson }}
+{{- $scopes := list (dict "operator" "NotIn" "name" "" "failurePolicy" "Fail") (dict "operator" "In" "name" "-system" "failurePolicy" "Ignore") -}}
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
@@ -33,16 +36,19 @@ metadata:
   # AKS would otherwise edit the namespace selectors.
   annotations: {admissions.enforcer/disabled: "true"}
 webhooks:
+  {{- range $scope := $scopes }}
   {{- range $trusts }}
-  - {{ include "csi-projector.webhook" (dict "root" $ "name" (print "annotated" .name) "path" (print "/adopt/annotated" .path) "failurePolicy" "Fail") | indent 4 | trim }}
+  - {{ include "csi-projector.webhook" (dict "root" $ "name" (print "annotated" .name $scope.name) "path" (print "/adopt/annotated" .path) "failurePolicy" $scope.failurePolicy) | indent 4 | trim }}
     reinvocationPolicy: IfNeeded
     rules: [{{ $newPods }}]
     namespaceSelector:
       matchExpressions:
         - {key: {{ $driver }}/trust-annotations, operator: {{ .operator }}, values: ["true"]}
+        - {key: kubernetes.io/metadata.name, operator: {{ $scope.operator }}, values: {{ $system }}}
     matchConditions:
       - {name: annotated, expression: {{ quote $isAnnotated }}}
       - {name: not-exempt, expression: {{ quote $isNotExempt }}}
+  {{- end }}
   {{- end }}
   - {{ include "csi-projector.webhook" (dict "root" $ "name" "labelled" "path" "/adopt/labelled" "failurePolicy" "Ignore") | indent 4 | trim }}
     reinvocationPolicy: IfNeeded
@@ -66,14 +72,19 @@ webhooks:
               !(volume.name in object.metadata.?annotations[?'backup.velero.io/backup-volumes-excludes'].orValue('').split(','))))
   {{- if include "csi-projector.hasRollouts" $ }}
   # A pod that is refused is made again, while one without the label would wait for its mount for ever.
-  - {{ include "csi-projector.webhook" (dict "root" $ "name" "rollout" "path" "/label" "failurePolicy" "Fail") | indent 4 | trim }}
+  {{- range $scope := $scopes }}
+  - {{ include "csi-projector.webhook" (dict "root" $ "name" (print "rollout" .name) "path" "/label" "failurePolicy" .failurePolicy) | indent 4 | trim }}
     reinvocationPolicy: IfNeeded
     rules: [{{ $newPods }}]
+    namespaceSelector:
+      matchExpressions:
+        - {key: kubernetes.io/metadata.name, operator: {{ $scope.operator }}, values: {{ $system }}}
     matchConditions:
       - name: has-an-unlabelled-rollout
         expression: >-
           !object.metadata.?labels[?'{{ $driver }}/rollout'].hasValue() && object.spec.?volumes.orValue([]).exists(volume,
             volume.?csi.?driver.orValue('') == '{{ $driver }}' && volume.csi.?volumeAttributes.?rollout.hasValue())
+  {{- end }}
   {{- end }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
@@ -85,14 +96,19 @@ metadata:
   annotations: {admissions.enforcer/disabled: "true"}
 webhooks:
   # Another webhook may add the volume that an annotation names, so only now can its absence refuse the pod.
-  - {{ include "csi-projector.webhook" (dict "root" $ "name" "unadopted" "path" "/check/trusted" "failurePolicy" "Fail") | indent 4 | trim }}
+  {{- range $scope := $scopes }}
+  - {{ include "csi-projector.webhook" (dict "root" $ "name" (print "unadopted" .name) "path" "/check/trusted" "failurePolicy" .failurePolicy) | indent 4 | trim }}
     rules: [{{ $newPods }}]
+    namespaceSelector:
+      matchExpressions:
+        - {key: kubernetes.io/metadata.name, operator: {{ $scope.operator }}, values: {{ $system }}}
     matchConditions:
       - {name: not-exempt, expression: {{ quote $isNotExempt }}}
       - name: unadopted
         expression: >-
           object.metadata.?annotations.orValue({}).exists(key, key.startsWith({{ $prefix }}) &&
             !object.spec.?volumes.orValue([]).exists(volume, {{ $prefix }} + volume.?csi.?volumeAttributes.?from.orValue('') == key))
+  {{- end }}
   {{- range $trusts }}
   - {{ include "csi-projector.webhook" (dict "root" $ "name" (print "check" .name) "path" (print "/check" .path) "failurePolicy" "Ignore") | indent 4 | trim }}
     rules:

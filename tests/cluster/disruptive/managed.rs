@@ -61,7 +61,10 @@ fn on_openshift_the_driver_may_use_the_privileged_scc_and_no_other() {
     install(&["--set", "openShift.scc=false"]);
 
     assert_eq!(rights, [true, false, false]);
-    assert_eq!(annotations, json!({"openshift.io/required-scc": "privileged"}));
+    assert_eq!(
+        annotations,
+        json!({"openshift.io/required-scc": "privileged", "cluster-autoscaler.kubernetes.io/enable-ds-eviction": "false"})
+    );
     let profile = "security.openshift.io/csi-ephemeral-volume-profile=restricted";
     assert!(kubectl(&["get", "csidriver", "-l", profile]).contains(DRIVER));
 }

@@ -44,11 +44,17 @@ fn while_it_is_down_only_annotated_pods_are_refused_and_its_own_come_back() {
     assert_eq!(mounted(&team.admit(&other).unwrap()), ["v"]);
     team.admit(&pod("by-hand", &[volume("v", json!({"configmap": "app"}))])).unwrap();
     team.admit(&deployment(&wishing)).unwrap();
+    let in_system = |namespace| {
+        let args = ["-n", namespace, "create", "--dry-run=server", "-o", "json", "-f", "-"];
+        mounted(&serde_json::from_str(&try_kubectl(&args, &wishing.to_string()).unwrap()).unwrap()).concat()
+    };
+    assert_eq!(["kube-system", "csi-projector"].map(in_system), ["v"; 2]);
     team.apply(&[config_map("app", json!({"key": "two"}))]).unwrap();
     running.sees("v/key", "two");
 
     install(&["--set", &format!("controller.{wish}")]);
     wait_for_webhooks();
+    assert_eq!(["kube-system", "csi-projector"].map(in_system), ["v-live"; 2]);
     kubectl(&["label", "namespace", "csi-projector", "projector.csi/adopt-"]);
 }
 
@@ -94,7 +100,8 @@ fn it_runs_again_after_a_later_webhook_has_changed_the_pod() {
     let mut later: Value =
         serde_json::from_str(&kubectl(&["get", "mutatingwebhookconfiguration", NAME, "-o", "json"])).unwrap();
     later["metadata"] = json!({"name": "zz-later"});
-    let mut webhook = later["webhooks"][2].take();
+    let is_labels = |webhook: &&mut Value| webhook["name"] == "labelled.projector.csi.webhook";
+    let mut webhook = later["webhooks"].as_array_mut().unwrap().iter_mut().find(is_labels).unwrap().take();
     webhook["namespaceSelector"] = json!({"matchLabels": {"kubernetes.io/metadata.name": "reinvoked"}});
     webhook["reinvocationPolicy"] = json!("Never");
     later["webhooks"] = json!([webhook]);
@@ -145,7 +152,7 @@ fn a_label_on_the_lease_ends_no_leadership_since_1_30() {
         eventually("a renewal", || when(lease(), |now| now["renewTime"] != before && now["holderIdentity"].is_string()))
     };
     wait_for_webhooks();
-    eventually("a leader", || when(controller_metric("leader"), |leaders| *leaders == 1.0));
+    eventually("a leader", || when(controller_metric("rollout_leader"), |leaders| *leaders == 1.0));
     let before = renewed();
     in_release(&["label", "--overwrite", "lease", NAME, &format!("a={}", fastrand::u32(..))]);
     assert_eq!(renewed()["acquireTime"], before["acquireTime"]);
