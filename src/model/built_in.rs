@@ -29,6 +29,7 @@ pub struct BuiltIn {
     /// As JSON, in the form of a `projected` volume's.
     pub sources: String,
     pub default_mode: Option<String>,
+    pub default_user: Option<String>,
     /// The ConfigMaps and Secrets that it names.
     pub objects: Vec<(Kind, String)>,
 }
@@ -88,7 +89,8 @@ impl From<Wire> for PodVolume {
 
 impl BuiltIn {
     fn new(kind: &str, mut fields: Fields) -> Self {
-        let default_mode = fields.remove("defaultMode").filter(|mode| !mode.is_null()).map(|mode| mode.to_string());
+        let [default_mode, default_user] = ["defaultMode", "defaultUser"]
+            .map(|name| fields.remove(name).filter(|value| !value.is_null()).map(|value| value.to_string()));
         let mut sources = Vec::new();
         if kind == "projected" {
             if let Some(Value::Array(listed)) = fields.remove("sources") {
@@ -109,6 +111,6 @@ impl BuiltIn {
                 .map(|kind| Some((kind, source[kind.to_string()]["name"].as_str()?.to_owned())))
         };
         let objects = sources.iter().flat_map(named).flatten().collect();
-        Self { sources: Value::from(sources).to_string(), default_mode, objects }
+        Self { sources: Value::from(sources).to_string(), default_mode, default_user, objects }
     }
 }

@@ -1,10 +1,11 @@
-//! `from`: the sources and the default mode of one of the pod's built-in volumes.
+//! `from`: the sources and the defaults of one of the pod's built-in volumes.
 
 use std::cell::RefCell;
 
 use super::{
     field::{Field, SpecError, unknown},
     mode::Mode,
+    ownership,
     source::{self, Listed},
 };
 use crate::{config::Limits, model::Pod, yaml};
@@ -13,6 +14,7 @@ use crate::{config::Limits, model::Pod, yaml};
 pub(super) struct Taken {
     pub sources: Vec<Listed>,
     pub default_mode: Option<Mode>,
+    pub default_user: Option<u32>,
 }
 
 pub(super) fn take(pod: &Pod, volume: &str, limits: &Limits) -> Result<Taken, SpecError> {
@@ -32,7 +34,8 @@ pub(super) fn take(pod: &Pod, volume: &str, limits: &Limits) -> Result<Taken, Sp
         sources.extend(listed.map_err(|fault| SpecError { line: None, ..fault })?);
     }
     let default_mode = built_in.default_mode.as_deref().map(Mode::read).transpose().map_err(error)?;
-    Ok(Taken { sources, default_mode })
+    let default_user = built_in.default_user.as_deref().map(ownership::number).transpose().map_err(error)?;
+    Ok(Taken { sources, default_mode, default_user })
 }
 
 fn no_such_volume(pod: &Pod, volume: &str) -> String {

@@ -338,9 +338,11 @@ impl<'a> Output<'a> {
         let group = self.files.group;
         let run_as = &self.progress.run_as;
         let defaults = self.defaults.ownership;
-        let stated_uid = access.ownership.uid.or(defaults.uid).map(|id| id.resolve(run_as)).transpose()?;
+        let owner =
+            if access.ownership.uid.is_some() || access.ownership.user.is_some() { access.ownership } else { defaults };
+        let stated_uid = owner.uid.map(|id| id.resolve(run_as)).transpose()?;
         let gid = access.ownership.gid.or(defaults.gid).map(|id| id.resolve(run_as)).transpose()?.or(group);
-        let uid = stated_uid.or(run_as.user_of_all.filter(|_| access.is_credential));
+        let uid = stated_uid.or(owner.user).or(run_as.user_of_all.filter(|_| access.is_credential));
         let private = (access.is_credential && uid.or(group).is_some()).then_some(Mode(0o600));
         let mut mode = access.mode.or(private).unwrap_or(self.defaults.mode).0;
         if group.is_some() && stated_uid.is_none() {

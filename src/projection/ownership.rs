@@ -1,4 +1,4 @@
-//! The `uid` and `gid` of a volume or an item.
+//! The `uid` and `gid` of a volume or an item, and the built-in volumes' `defaultUser` and `user`.
 
 use super::{Inputs, RenderError};
 use crate::model::quote;
@@ -14,6 +14,8 @@ pub(super) enum Id {
 pub(super) struct Ownership {
     pub uid: Option<Id>,
     pub gid: Option<Id>,
+    /// Unlike `uid`, it leaves the group what `fsGroup` gives it.
+    pub user: Option<u32>,
 }
 
 /// What the pod's containers run as, where they agree.
@@ -34,6 +36,12 @@ impl RunAs {
     }
 }
 
+pub(super) fn number(text: &str) -> Result<u32, String> {
+    // YAML would take a leading zero for octal, and a person for decimal.
+    let number = text.parse::<i32>().ok().filter(|_| text == "0" || text.starts_with(|c| matches!(c, '1'..='9')));
+    number.map(i32::unsigned_abs).ok_or_else(|| format!("{} is not a number from 0 to 2147483647", quote(text)))
+}
+
 impl Id {
     pub fn user(text: &str) -> Result<Self, String> {
         Self::read(text, "runAsUser", Self::RunAsUser)
@@ -44,9 +52,7 @@ impl Id {
     }
 
     fn read(text: &str, word: &str, meaning: Self) -> Result<Self, String> {
-        // YAML would take a leading zero for octal, and a person for decimal.
-        let number = text.parse::<i32>().ok().filter(|_| text == "0" || text.starts_with(|c| matches!(c, '1'..='9')));
-        let id = number.map(|number| Self::Number(number.unsigned_abs())).or((text == word).then_some(meaning));
+        let id = number(text).ok().map(Self::Number).or((text == word).then_some(meaning));
         id.ok_or_else(|| format!("{} is neither a number from 0 to 2147483647 nor the word {word}", quote(text)))
     }
 

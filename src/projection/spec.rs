@@ -7,7 +7,7 @@ use super::{
     field::{Field, SpecError, choice, unknown},
     mode::Mode,
     output::Defaults,
-    ownership::{Id, Ownership},
+    ownership::{self, Id, Ownership},
     source::{self, Listed},
 };
 use crate::{
@@ -24,6 +24,7 @@ const KNOWN: &[&str] = &[
     "configMap",
     "secret",
     "defaultMode",
+    "defaultUser",
     "uid",
     "gid",
     "updates",
@@ -87,14 +88,18 @@ impl Spec {
         let reader = Reader { attributes, limits, warnings: RefCell::default() };
         let from = reader.text("from", names::volume)?;
         let taken = from.as_ref().zip(pod).map(|(volume, pod)| built_in::take(pod, volume, limits)).transpose()?;
-        let built_in::Taken { mut sources, default_mode } = taken.unwrap_or_default();
+        let built_in::Taken { mut sources, default_mode, default_user } = taken.unwrap_or_default();
         sources.extend(reader.sources()?);
         let mut spec = Self {
             from,
             sources,
             defaults: Defaults {
                 mode: reader.text("defaultMode", Mode::from_attribute)?.or(default_mode).unwrap_or(Mode(0o644)),
-                ownership: Ownership { uid: reader.text("uid", Id::user)?, gid: reader.text("gid", Id::group)? },
+                ownership: Ownership {
+                    uid: reader.text("uid", Id::user)?,
+                    gid: reader.text("gid", Id::group)?,
+                    user: reader.text("defaultUser", ownership::number)?.or(default_user),
+                },
             },
             updates: reader.text("updates", |word| choice("value", word, UPDATES))?.unwrap_or(Updates::Atomic),
             stagger: reader.text("stagger", duration)?.unwrap_or_default(),

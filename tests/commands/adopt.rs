@@ -184,3 +184,24 @@ fn from_takes_a_built_in_volumes_sources_first_and_its_mode() {
     assert!(render(json!({"from": "v", "defaultMode": "0444"})).out.contains("0444 0:0 a"));
     assert!(render(json!({"from": "w"})).err.contains("did you mean \"v\"?"));
 }
+
+/// No Kubernetes that the cluster tests can run has these fields. The values are those of the kubelet's source.
+#[test]
+fn default_user_and_user_give_the_owners_of_the_built_in_volume_however_it_is_converted() {
+    let object = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "app"}, "data": {"k": ""}});
+    let items = json!([{"key": "k", "path": "default"}, {"key": "k", "path": "root", "user": 0, "mode": 0o400}]);
+    let sources =
+        json!([{"configMap": {"name": "app", "items": items}}, {"serviceAccountToken": {"path": "token", "user": 9}}]);
+    let mut web = pod(json!({}), &[json!({"name": "v", "projected": {"defaultUser": 1000, "sources": sources}})]);
+    for (context, wanted) in [
+        (json!({"runAsUser": 5}), ["0644 1000:0 default", "0400 0:0 root", "0600 9:0 token"]),
+        (json!({"fsGroup": 7}), ["0644 1000:7 default", "0440 0:7 root", "0640 9:7 token"]),
+    ] {
+        web["spec"]["securityContext"] = context;
+        for flag in ["--node-access", "--no-grants"] {
+            let (converted, _) = convert(&[flag, "--include=tokens"], &web.to_string());
+            let ran = run(&["render", "--offline", "-"], format!("{object}\n---\n{converted}"));
+            assert!(wanted.iter().all(|line| ran.out.contains(line)), "{}{}", ran.out, ran.err);
+        }
+    }
+}

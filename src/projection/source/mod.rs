@@ -22,7 +22,7 @@ use super::{
     field::{Field, Fields, SpecError, choice},
     mode::Mode,
     output::{Access, Entry, Output, Slot},
-    ownership::{Id, Ownership},
+    ownership::{self, Id, Ownership},
     selection::Pass,
 };
 use crate::{
@@ -156,13 +156,14 @@ fn ownership(fields: &Fields) -> Result<Ownership, SpecError> {
     Ok(Ownership {
         uid: fields.optional("uid", |uid| uid.read(Id::user))?,
         gid: fields.optional("gid", |gid| gid.read(Id::group))?,
+        user: fields.optional("user", |user| user.read(ownership::number))?,
     })
 }
 
 impl Place {
     /// Reads an item that has the fields `others` as well.
     fn parse<'a>(item: &Field<'a>, others: &[&str]) -> Result<(Self, Fields<'a>), SpecError> {
-        let fields = item.fields(&[others, &["path", "mode", "uid", "gid"]].concat())?;
+        let fields = item.fields(&[others, &["path", "mode", "uid", "gid", "user"]].concat())?;
         let access = Access {
             mode: fields.optional("mode", Mode::from_field)?,
             ownership: ownership(&fields)?,
@@ -173,7 +174,7 @@ impl Place {
 
     /// As [`Self::parse`], for a source that is one file and takes no mode.
     fn parse_credential<'a>(source: &Field<'a>, others: &[&str]) -> Result<(Self, Fields<'a>), SpecError> {
-        let fields = source.fields(&[others, &["path", "uid", "gid"]].concat())?;
+        let fields = source.fields(&[others, &["path", "uid", "gid", "user"]].concat())?;
         Ok((
             Self {
                 path: fields.require("path")?.parse()?,
