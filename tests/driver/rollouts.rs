@@ -49,7 +49,7 @@ impl Driver {
         self.api.state().patch_status(&pod.namespace, &pod.name, &patch);
     }
 
-    fn set_ready(&self, pod: &Pod, is_ready: bool) {
+    pub fn set_ready(&self, pod: &Pod, is_ready: bool) {
         self.set_condition(pod, json!({"type": "Ready", "status": if is_ready { "True" } else { "False" }}));
     }
 
