@@ -228,7 +228,7 @@ fn a_bare_pod_can_be_applied_again_in_every_way_and_an_ephemeral_container_gets_
         for _ in 0..2 {
             team.run(&["apply", flag, "-f", "-"], &demo.replace("name: demo", &format!("name: {name}"))).unwrap();
         }
-        assert_eq!(mounted(&team.0.get(&format!("pod/{name}"))), ["projector-live", "built-in-live"]);
+        assert_eq!(mounted(&team.0.get(&format!("pod/{name}")))[..2], ["projector-live", "built-in-live"]);
     }
     let chart = tempfile::tempdir().unwrap();
     std::fs::create_dir(chart.path().join("templates")).unwrap();

@@ -27,9 +27,9 @@ fn three_sources_are_there_at_the_first_instruction_and_follow_edits() {
     web["spec"]["containers"][0]["resources"] = json!({"limits": {"memory": "64Mi"}});
     web["spec"]["containers"][0]["command"] =
         json!(["sh", "-c", "cat /v/colour /v/db/password /v/labels /v/memory; od -An -tx1 /v/raw; exec sleep 999"]);
-    let web = space.start(&[app, secret("db", json!({"password": "hunter2"})), web]);
+    let web = space.start(&[app, secret("db", json!({"password": "swordfish"})), web]);
     let log = eventually("the log", || when(space.kubectl(&["logs", "web"]), |log| log.ends_with('\n')));
-    assert_eq!(log, "redhunter2tier=\"front\"64 00 ff 0a\n");
+    assert_eq!(log, "redswordfishtier=\"front\"64 00 ff 0a\n");
     assert!(space.exec("web", "touch /v/new").unwrap_err().contains("Read-only file system"));
 
     space.apply(&[
@@ -47,7 +47,7 @@ fn three_sources_are_there_at_the_first_instruction_and_follow_edits() {
 
     let logs = driver_log();
     assert!(logs.lines().all(|line| serde_json::from_str::<serde_json::Value>(line).is_ok()), "{logs}");
-    assert!(logs.contains(&web.uid) && !logs.contains("hunter2") && !logs.contains("eyJ"), "{logs}");
+    assert!(logs.contains(&web.uid) && !logs.contains("swordfish") && !logs.contains("eyJ"), "{logs}");
 }
 
 #[test]

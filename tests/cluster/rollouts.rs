@@ -17,7 +17,7 @@ use crate::{
 };
 
 pub fn pods(space: &Namespace) -> Vec<Value> {
-    let mut pods = space.get("pods")["items"].as_array().unwrap().clone();
+    let mut pods = space.list("pods");
     pods.retain(|pod| pod["metadata"]["deletionTimestamp"].is_null());
     pods
 }

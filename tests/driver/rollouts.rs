@@ -151,6 +151,7 @@ async fn the_last_good_content_outlives_the_driver_and_its_source_in_every_layou
         driver.start().await;
         driver.give_turn(&pod).await;
         pod.sees("v/a/b", "two").await;
+        pod.sees("v/key", "two").await;
         driver.api.state().delete("configmaps", "shop", "app");
         driver.restart().await;
         driver.condition(&pod, "Stale", "not found").await;

@@ -3,6 +3,8 @@
 //! "The node" is the one that `TEST_NODE` names: node1, or node2 of `hack/vm-node` while node1 is cordoned.
 #![allow(dead_code)]
 
+mod api;
+
 use std::{
     fmt::Debug,
     fs,
@@ -107,9 +109,14 @@ pub fn minor_version() -> u32 {
     version["gitVersion"].as_str().unwrap().split('.').nth(1).unwrap().parse().unwrap()
 }
 
+/// Its first process.
+fn node1_pid() -> String {
+    fs::read_to_string(cluster_dir().join("pid")).unwrap().trim().into()
+}
+
 /// A path of node1's, as seen from here.
 pub fn on_node1(path: &str) -> PathBuf {
-    format!("/proc/{}/root{path}", cluster(&["pid"]).trim()).into()
+    format!("/proc/{}/root{path}", node1_pid()).into()
 }
 
 pub fn kubelet_root() -> String {
@@ -272,9 +279,11 @@ impl Namespace {
     pub fn new(name: &str) -> Self {
         let namespace = Self(name.into());
         let account = json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "default"}});
-        eventually("a fresh namespace", || try_kubectl(&["create", "namespace", name], ""));
+        eventually("a fresh namespace", || {
+            api::request("POST", "/api/v1/namespaces", Some(&json!({"metadata": {"name": name}})))
+        });
         // The controller may get there first.
-        let _ = namespace.try_apply(&[account]);
+        let _ = api::apply(name, &account);
         namespace
     }
 
@@ -312,19 +321,32 @@ impl Namespace {
     }
 
     pub fn apply(&self, objects: &[Value]) {
-        self.try_apply(objects).unwrap();
+        for object in objects {
+            let outcome = api::apply(&self.0, object).map(|answer| answer.map(drop));
+            outcome.unwrap_or_else(|| self.try_apply(std::slice::from_ref(object)).map(drop)).unwrap();
+        }
+    }
+
+    /// Such as `pods`, `pods?labelSelector=a` or `pod/web`.
+    pub fn try_get(&self, what: &str) -> Result<Value, String> {
+        let (kind, rest) = what.split_at(what.find(['/', '?']).unwrap_or(what.len()));
+        api::request("GET", &(api::collection(&self.0, kind).unwrap() + rest), None)
     }
 
     pub fn get(&self, what: &str) -> Value {
-        serde_json::from_str(&self.kubectl(&["get", what, "-o", "json"])).unwrap()
+        self.try_get(what).unwrap()
+    }
+
+    pub fn list(&self, what: &str) -> Vec<Value> {
+        serde_json::from_value(self.get(what)["items"].take()).unwrap()
     }
 
     /// Waits until the pod runs.
     pub fn running(&self, name: &str) -> Running {
         eventually(&format!("pod {name} to run"), || {
-            let waited = self.try_kubectl(&["wait", "pod", name, "--for=condition=Ready", "--timeout=20s"], "");
-            waited.map_err(|error| format!("{error}{}", self.events(name)))?;
-            Running::of(&self.get(&format!("pod/{name}"))).ok_or("no process".to_owned())
+            let pod = self.try_get(&format!("pod/{name}"))?;
+            let is_ready = condition_of(&pod, "Ready")["status"] == "True";
+            is_ready.then(|| Running::of(&pod)).flatten().ok_or_else(|| self.events(name))
         })
     }
 
@@ -353,15 +375,16 @@ impl Namespace {
 
     /// Waits until the pod's condition has this reason, and gives its message.
     pub fn condition(&self, pod: &str, reason: &str) -> String {
-        let format =
-            r#"jsonpath={range .status.conditions[?(@.type=="projector.csi/Current")]}{.reason}: {.message}{end}"#;
-        let shown = || self.kubectl(&["get", "pod", pod, "-o", format]);
+        let shown = || {
+            let condition = condition_of(&self.get(&format!("pod/{pod}")), "projector.csi/Current");
+            reason_and_message(&condition)
+        };
         eventually(&format!("pod {pod} to be {reason}"), || when(shown(), |shown| shown.starts_with(reason)))
     }
 
     pub fn events(&self, pod: &str) -> String {
-        let format = r#"jsonpath={range .items[*]}{.reason}: {.message}{"\n"}{end}"#;
-        self.kubectl(&["get", "events", "--field-selector", &format!("involvedObject.name={pod}"), "-o", format])
+        let events = self.list(&format!("events?fieldSelector=involvedObject.name%3D{pod}"));
+        events.iter().map(|event| reason_and_message(event) + "\n").collect()
     }
 
     /// Waits for an event that contains `text`, and gives that event.
@@ -375,9 +398,20 @@ impl Namespace {
 
 impl Drop for Namespace {
     fn drop(&mut self) {
-        let _ = self.try_kubectl(&["delete", "pods", "--all", "--wait=false"], "");
-        let _ = try_kubectl(&["delete", "namespace", &self.0, "--wait=false"], "");
+        for path in ["/pods", ""] {
+            let _ = api::request("DELETE", &format!("/api/v1/namespaces/{}{path}", self.0), None);
+        }
     }
+}
+
+/// Null if the pod has none of this type.
+fn condition_of(pod: &Value, r#type: &str) -> Value {
+    let mut all = pod["status"]["conditions"].as_array().into_iter().flatten();
+    all.find(|condition| condition["type"] == r#type).cloned().unwrap_or_default()
+}
+
+fn reason_and_message(of: &Value) -> String {
+    ["reason", "message"].map(|field| of[field].as_str().unwrap_or_default()).join(": ")
 }
 
 /// A pod's first container.

@@ -13,10 +13,9 @@ fn a_hundred_pods_started_at_once_each_get_their_own_content() {
     space.apply(&names.iter().map(|name| config_map(name, json!({"key": name}))).collect::<Vec<_>>());
     space
         .apply(&names.iter().map(|name| pod(name, &[volume("files", json!({"configMap": name}))])).collect::<Vec<_>>());
-    let phases =
-        || space.kubectl(&["get", "pods", "--no-headers", "--field-selector=status.phase=Running"]).lines().count();
+    let phases = || space.list("pods?fieldSelector=status.phase%3DRunning").len();
     eventually("all to run", || when(phases(), |running| *running == 100));
-    for pod in space.get("pods")["items"].as_array().unwrap() {
+    for pod in &space.list("pods") {
         assert_eq!(Running::of(pod).unwrap().read("files/key").unwrap(), pod["metadata"]["name"]);
     }
     assert_eq!(space.kubectl(&["get", "events", "--field-selector=reason=FailedMount"]), "");

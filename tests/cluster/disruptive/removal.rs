@@ -21,7 +21,9 @@ fn check(name: &str, before: impl FnOnce(), after: impl FnOnce()) {
     space.kubectl(&["delete", "pod", "forced", "--force", "--grace-period=0"]);
     after();
 
-    eventually("the pods to go", || when(space.kubectl(&["get", "pods", "-o", "name"]), |pods| pods == "pod/stays\n"));
+    eventually("the pods to go", || {
+        when(space.list("pods"), |pods| pods.len() == 1 && pods[0]["metadata"]["name"] == "stays")
+    });
     graceful.leaves_nothing();
     forced.leaves_nothing();
     space.apply(&[config_map("stays", json!({"key": "two"}))]);
@@ -68,7 +70,7 @@ fn pods_deleted_in_the_middle_of_a_publish_go() {
     space.kubectl(&["delete", "pod", "graceful", "--wait=false"]);
     space.kubectl(&["delete", "pod", "forced", "--force", "--grace-period=0"]);
     space.apply(&["graceful", "forced"].map(|name| config_map(name, json!({"key": "too late"}))));
-    eventually("the pods to go", || when(space.kubectl(&["get", "pods", "-o", "name"]), String::is_empty));
+    eventually("the pods to go", || when(space.list("pods"), Vec::is_empty));
     eventually("every volume to go", || when(traces(), Vec::is_empty));
     eventually("the watches to end", || when(driver_metric("watches"), |watches| *watches == Some(1.0)));
 }
