@@ -59,6 +59,10 @@ pub(super) struct Scope {
     pub path: Option<String>,
     pub outlook: Option<Outlook>,
     pub rollout: Rollout,
+    /// How many pods it asks for.
+    pub replicas: usize,
+    /// Whether it is a Deployment that has yet to make a pod of its latest template, as when those are refused.
+    pub lacks_new_pods: bool,
     /// Whether the namespace has the label that adopts its pods' volumes.
     pub is_labelled: bool,
 }
@@ -89,6 +93,9 @@ impl Scope {
     pub fn update(&mut self, workload: &Value, driver: &str) {
         self.outlook = Some(outlook(workload, driver, self.is_labelled));
         self.rollout = rollout(workload);
+        self.replicas = replicas(workload).unwrap_or(0) as usize;
+        let is_rolling = workload["kind"] == "Deployment" && workload["spec"]["paused"] != true && self.replicas > 0;
+        self.lacks_new_pods = is_rolling && self.rollout == Rollout::Due;
     }
 
     pub fn list_params(&self) -> ListParams {
@@ -156,11 +163,14 @@ fn rollout(workload: &Value) -> Rollout {
     }
 }
 
+fn replicas(workload: &Value) -> Option<u64> {
+    workload["spec"]["replicas"].as_u64().or(workload["status"]["desiredNumberScheduled"].as_u64())
+}
+
 fn outlook(workload: &Value, driver: &str, is_labelled: bool) -> Outlook {
-    let wanted = workload["spec"]["replicas"].as_u64().or(workload["status"]["desiredNumberScheduled"].as_u64());
     // A new DaemonSet wants no pod until its controller has counted the nodes.
     let is_uncounted = workload["kind"] == "DaemonSet" && workload["status"]["observedGeneration"].is_null();
-    match wanted {
+    match replicas(workload) {
         Some(0) if !is_uncounted => return Outlook::NoPods,
         None if !is_uncounted => return Outlook::Unstated,
         _ => {}

@@ -66,8 +66,9 @@ impl<'a> Health<'a> {
 
     pub fn settle(&self) -> Settle {
         let ready_since = self.pod.readiness_since();
-        // A probe that has turned to success since the change has tried it already.
-        let for_probes = if ready_since > self.changed_at { Duration::ZERO } else { self.pod.probes_take() };
+        // A readiness probe that has turned to success since the change has tried it already.
+        let for_probes =
+            if ready_since > self.changed_at { self.pod.liveness_probes_take() } else { self.pod.probes_take() };
         // A container that crashes again and again is Ready in between.
         let restarted = self.short_runs().filter(|run| run.restarts > 0);
         let to_outlast = restarted.map(|run| run.length().unsigned_abs()).max().unwrap_or_default();

@@ -62,6 +62,14 @@ impl Tally {
         let dead: Vec<_> = with(Outcome::Dead).map(Judged::describe).collect();
         let title = &scope.title;
         match (current, others, scope.outlook) {
+            (1.., ..) if current + others < scope.replicas => Self::waiting_for(format!(
+                "{title} has {} of {} pods; see its events",
+                current + others,
+                scope.replicas
+            )),
+            (1.., ..) if scope.lacks_new_pods => {
+                Self::waiting_for(format!("{title} has no pod of its latest template yet; see its ReplicaSet's events"))
+            }
             _ if settling > 0 => Self {
                 summary_so_far: Some(summary),
                 ..Self::waiting_for("every pod has the change; watching that they stay Ready".into())

@@ -225,6 +225,9 @@ fn a_ready_pod_is_watched_for_as_long_as_a_fault_could_stay_hidden() {
     between_crashes["status"]["containerStatuses"][0]["state"] = json!({"running": {"startedAt": at(CHANGE + 900)}});
     assert_eq!(settle(&between_crashes).takes.as_secs(), 25);
     assert!(!settle(&between_crashes).is_over(no_time, at(CHANGE + 901)));
+    // To turn Ready says nothing of a liveness probe.
+    between_crashes["spec"]["containers"][0]["livenessProbe"] = json!({});
+    assert_eq!(settle(&between_crashes).takes.as_secs(), 33);
 }
 
 #[test]
@@ -256,6 +259,23 @@ fn the_wait_passes_only_when_no_pod_is_left_that_should_run_and_is_not_current()
         let pods: Vec<_> = outcomes.iter().map(judged).collect();
         let ending = Tally::of(&pods, &Scope { outlook, ..Scope::default() }).ending;
         assert_eq!(ending.map(|ending| matches!(ending, super::Ending::Passed(_))), passes, "{outcomes:?}");
+    }
+}
+
+#[test]
+fn a_workload_that_cannot_make_its_pods_does_not_pass_on_those_that_it_has() {
+    for (replicas, updated, is_paused, passes) in
+        [(1, 1, false, true), (4, 1, false, false), (1, 0, false, false), (1, 0, true, true)]
+    {
+        let spec = json!({"replicas": replicas, "paused": is_paused});
+        let mut scope = Scope::default();
+        scope.update(
+            &json!({"kind": "Deployment", "spec": spec, "status": {"replicas": 1, "updatedReplicas": updated}}),
+            DRIVER,
+        );
+        let judgement = Judgement { outcome: Outcome::Current, state: String::new(), message: String::new() };
+        let ending = Tally::of(&[Judged { name: "web", judgement, is_outdated: false }], &scope).ending;
+        assert_eq!(ending.is_some(), passes, "{spec}, {updated} updated");
     }
 }
 

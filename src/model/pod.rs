@@ -190,6 +190,11 @@ impl Pod {
         probes.map(Probe::takes_to_fail).max().unwrap_or_default()
     }
 
+    /// The same, by its liveness probe alone.
+    pub fn liveness_probes_take(&self) -> Duration {
+        self.containers().filter_map(|each| each.liveness_probe).map(Probe::takes_to_fail).max().unwrap_or_default()
+    }
+
     /// What the spec asks for. Like the built-in volume, this shows a resize that the node has put off.
     pub fn resources(&self, container: &str) -> Option<&Resources> {
         self.container(container).map(|container| &container.resources)
