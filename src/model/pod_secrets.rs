@@ -18,7 +18,9 @@ pub(super) enum Secrecy {
 pub(super) fn names_a_secret<'de, D: Deserializer<'de>>(deserializer: D) -> Result<bool, D::Error> {
     let list = Value::deserialize(deserializer)?;
     let mut entries = list.as_array().into_iter().flatten();
-    Ok(entries.any(|entry| entry["secretRef"].is_object() || entry["valueFrom"]["secretKeyRef"].is_object()))
+    // The last takes what an init container has written, which is mostly a secret.
+    let ways = ["/secretRef", "/valueFrom/secretKeyRef", "/valueFrom/fileKeyRef"];
+    Ok(entries.any(|entry| ways.iter().any(|way| entry.pointer(way).is_some_and(Value::is_object))))
 }
 
 /// Whether the YAML may have a map with the key `secret`. It is not parsed, since every event of every pod comes here.
@@ -30,19 +32,25 @@ impl Pod {
     /// A service account token does not count, since nearly every container has one. Messages leave tokens out.
     pub fn sees_a_secret(&self, container: &str, driver: &str) -> bool {
         let Some(own) = self.container(container).filter(|_| !self.spec.host_pid) else { return true };
-        let shares_with = |other: &Container| {
+        let share = |one: &Container, other: &Container| {
             let is_shared = |name: &&str| other.volume_mounts.iter().any(|mount| mount.name == *name);
-            let mut shared = own.volume_mounts.iter().map(|mount| mount.name.as_str()).filter(is_shared);
-            other.name == own.name
-                || self.spec.share_process_namespace
-                || shared.any(|name| self.secrecy(name, driver) == Secrecy::Writable)
+            let mut shared = one.volume_mounts.iter().map(|mount| mount.name.as_str()).filter(is_shared);
+            self.spec.share_process_namespace || shared.any(|name| self.secrecy(name, driver) == Secrecy::Writable)
         };
         let is_given_one = |each: &Container| {
             each.has_secret_env
                 || each.has_secret_env_from
                 || each.volume_mounts.iter().any(|mount| self.secrecy(&mount.name, driver) == Secrecy::Secret)
         };
-        self.containers().any(|each| is_given_one(each) && shares_with(each))
+        let mut others: Vec<_> = self.containers().collect();
+        let mut reached = vec![own];
+        while let Some(one) = reached.pop() {
+            if is_given_one(one) {
+                return true;
+            }
+            reached.extend(others.extract_if(.., |other| share(one, other)));
+        }
+        false
     }
 
     fn secrecy(&self, name: &str, driver: &str) -> Secrecy {
@@ -103,10 +111,24 @@ mod tests {
             (json!({"env": [{"name": "A", "valueFrom": {"secretKeyRef": {"name": "a"}}}]}), json!({}), true),
             (json!({"envFrom": [{"secretRef": {"name": "a"}}]}), json!({}), true),
             (json!({"envFrom": [{"configMapRef": {"name": "a"}}], "env": "${PLACEHOLDER}"}), json!({}), false),
+            (json!({"env": [{"name": "A", "valueFrom": {"fileKeyRef": {"key": "a"}}}]}), json!({}), true),
             (json!({}), json!({"shareProcessNamespace": true}), true),
             (json!({}), json!({"hostPID": true}), true),
         ] {
             assert_eq!(sees(app.clone(), plain.clone(), more.clone()), wanted, "{app} {more}");
         }
+    }
+
+    #[test]
+    fn a_secret_is_followed_through_every_container_that_can_pass_it_on() {
+        let mounts =
+            |name, volumes: [&str; 2]| json!({"name": name, "volumeMounts": volumes.map(|it| json!({"name": it}))});
+        let volumes =
+            json!([{"name": "db", "secret": {}}, {"name": "a", "emptyDir": {}}, {"name": "b", "emptyDir": {}}]);
+        let spec = json!({
+            "initContainers": [mounts("fetch", ["db", "a"]), mounts("render", ["a", "b"])],
+            "containers": [mounts("app", ["b", "b"])], "volumes": volumes,
+        });
+        assert!(serde_json::from_value::<Pod>(json!({"spec": spec})).unwrap().sees_a_secret("app", "ours"));
     }
 }
