@@ -213,8 +213,13 @@ impl Files {
 
     /// It is a digest of secrets, so it goes only where the tokens do.
     pub fn digest(&self) -> Digest {
+        self.digest_without(&BTreeSet::new())
+    }
+
+    pub fn digest_without(&self, paths: &BTreeSet<FilePath>) -> Digest {
         let mut context = Context::new(&SHA256);
-        for (path, File { data, mode, uid, gid, is_link, .. }) in &self.files {
+        for (path, File { data, mode, uid, gid, is_link, .. }) in self.iter().filter(|(path, _)| !paths.contains(path))
+        {
             let rights = (!is_link).then_some((mode, uid, gid));
             context.update(format!("{}\0{rights:?} {}\0", path.as_str(), data.len()).as_bytes());
             context.update(data);

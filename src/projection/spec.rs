@@ -1,6 +1,10 @@
 //! A volume's attributes, parsed and checked.
 
-use std::{cell::RefCell, collections::BTreeMap, time::Duration};
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use super::{
     Needs, Planned, Reload, Rollout, Validate, VolumeLimit, built_in,
@@ -12,7 +16,7 @@ use super::{
 };
 use crate::{
     config::Limits,
-    model::{Kind, Pod, duration, names},
+    model::{FilePath, Kind, Pod, duration, names},
     yaml,
 };
 
@@ -177,6 +181,19 @@ impl Spec {
         };
         let holds_back = !self.stagger.is_zero() || !self.validate.is_empty() || self.rollout.is_some();
         self.has_repositories && !holds_back && self.updates != Updates::Never && self.sources.iter().all(is_git)
+    }
+
+    /// Of the files that come from no object or repository, such as tokens and labels.
+    pub fn paths_of_pod_data(&self, pod: &Pod) -> BTreeSet<FilePath> {
+        let is_pod_data = |listed: &&Listed| {
+            let mut needs = Needs::default();
+            listed.source.needs(pod, &mut needs);
+            needs.objects.is_empty() && needs.repositories().next().is_none()
+        };
+        let paths = |Listed { source, prefix }: &Listed| {
+            source.known_paths().into_iter().flat_map(|path| path.clone().under(prefix.as_ref())).collect::<Vec<_>>()
+        };
+        self.sources.iter().filter(is_pod_data).flat_map(paths).collect()
     }
 
     pub fn needs(&self, pod: &Pod) -> Needs {

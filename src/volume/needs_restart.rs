@@ -11,7 +11,7 @@ use crate::{
     fs::sub_paths,
     model::{Life, Pod, Reason},
     projection::{Digest, Files, Spec, Updates},
-    task::{Wakeup, blocking},
+    task::Wakeup,
 };
 
 pub(super) struct RestartCheck {
@@ -30,6 +30,10 @@ fn init_readers<'a>(pod: &'a Pod, spec: &Spec, volume: &str) -> Vec<&'a str> {
     let mut readers = pod.sole_init_readers(volume);
     readers.retain(|_| spec.has_repositories || !spec.needs(pod).objects.is_empty());
     readers
+}
+
+fn digest(files: &Files, pod: &Pod, spec: &Spec) -> Digest {
+    files.digest_without(&spec.paths_of_pod_data(pod))
 }
 
 impl RestartCheck {
@@ -64,14 +68,29 @@ impl RestartCheck {
     /// Whether [`Self::mark`] must come before the next write.
     pub fn needs_a_mark(&self, pod: &Pod, spec: &Spec, volume: &str) -> bool {
         let readers = init_readers(pod, spec, volume);
-        !readers.is_empty() && self.init_reader(pod, &readers).is_none()
+        let runs_on_the_mark = |reader: &&str| match (pod.life(reader), &self.mark) {
+            (Life::Running(run), Some(mark)) => run.since.is_some_and(|since| since <= mark.held_until),
+            _ => false,
+        };
+        !readers.is_empty() && self.init_reader(pod, &readers).is_none() && !readers.iter().any(runs_on_the_mark)
     }
 
     /// Stores what the volume has held up to now.
-    pub async fn mark(&mut self, shared: &Arc<Shared>, digest: Digest) -> Result<(), Error> {
-        let mark = InitMark { digest, held_until: Timestamp::now() };
-        let shared = shared.clone();
-        self.mark = Some(blocking(move || shared.save_init_mark(&mark).map(|()| mark)).await?);
+    pub async fn mark(
+        &mut self,
+        shared: &Arc<Shared>,
+        pod: &Arc<Pod>,
+        spec: &Arc<Spec>,
+        content: &SharedContent,
+    ) -> Result<(), Error> {
+        let tenant = content.lock().tenant().clone();
+        let (shared, pod, spec, content) = (shared.clone(), pod.clone(), spec.clone(), content.clone());
+        let save = move || {
+            let digest = digest(&*content.lock().files(&shared.open_root()?, spec.updates)?, &pod, &spec);
+            let mark = InitMark { digest, held_until: Timestamp::now() };
+            shared.save_init_mark(&mark).map(|()| mark)
+        };
+        self.mark = Some(tenant.blocking(save).await?);
         Ok(())
     }
 
@@ -90,7 +109,7 @@ impl RestartCheck {
         let (shared, pod, spec, content) = (shared.clone(), pod.clone(), spec.clone(), content.clone());
         let look = move || {
             let files = content.lock().files(&shared.open_root()?, spec.updates)?;
-            match init_reader.filter(|(_, read)| *read != files.digest()) {
+            match init_reader.filter(|(_, read)| *read != digest(&files, &pod, &spec)) {
                 Some((container, _)) => Ok(Some((
                     Reason::NeedsRestart,
                     format!("only init containers mount it, and {container:?} ran before the change. Replace the pod"),
@@ -123,7 +142,7 @@ fn find_in_sub_paths(
             "has turned from a directory into a file, or the other way round. One that is missing at the start becomes \
              a directory. Replace the pod"
         } else {
-            "keeps what was there at its start. Replace the pod; with updates: inPlace, the next change needs no restart"
+            "keeps what was there at its start. Restart it or replace the pod; with updates: inPlace, the next change needs no restart"
         };
         findings.push(if spec.reload.iter().any(|reload| reload.ended_containers().any(|each| each == container)) {
             (Reason::Pending, format!("the change waits for container {container:?} to restart"))

@@ -236,3 +236,34 @@ async fn a_pod_that_falls_behind_while_it_waits_to_show_new_versions_goes_ahead_
     driver.condition(&last, "Stale", "not found").await;
     assert!(unwritten() > 0);
 }
+
+#[tokio::test]
+#[ignore = "needs root"]
+async fn an_init_container_needs_a_restart_for_an_edit_while_it_ran_and_not_for_the_pods_own_data() {
+    let mut driver = Driver::with(&["--pod-condition"]).await;
+    driver.config_map("shop", "app", json!({"key": "one"}));
+    let pod = driver.pod_with(&["v"]);
+    driver.change(&pod, |pod| {
+        let mounts = pod["spec"]["containers"][0].as_object_mut().unwrap().remove("volumeMounts");
+        pod["spec"]["initContainers"] = json!([{"name": "init", "volumeMounts": mounts}]);
+    });
+    let sources = "- downwardAPI: {items: [{path: labels, fieldRef: {fieldPath: metadata.labels}}]}";
+    driver.publish(&pod, "v", json!({"configMap": "app", "sources": sources})).await.unwrap();
+    let since = "2020-01-01T00:00:00Z";
+    let set_state = |driver: &Driver, state| {
+        let status = json!([{"name": "init", "containerID": "containerd://a", "state": state}]);
+        driver.change(&pod, |pod| pod["status"]["initContainerStatuses"] = status);
+    };
+    set_state(&driver, json!({"running": {"startedAt": since}}));
+    driver.config_map("shop", "app", json!({"key": "two"}));
+    pod.sees("v/key", "two").await;
+    driver.restart().await;
+    driver.reaches(&pod, "v", "current").await;
+    set_state(&driver, json!({"terminated": {"exitCode": 0, "startedAt": since, "finishedAt": since}}));
+    driver.condition(&pod, "NeedsRestart", "ran before the change").await;
+
+    driver.change(&pod, |pod| pod["metadata"]["labels"] = json!({"a": "b"}));
+    pod.sees("v/labels", "a=\"b\"").await;
+    driver.config_map("shop", "app", json!({"key": "one"}));
+    driver.condition(&pod, "Current", "").await;
+}

@@ -38,6 +38,11 @@ pub(super) trait Source: Debug + Send + Sync {
     /// The paths that the user spelled out, which must differ within a volume.
     fn stated_paths(&self) -> Vec<&FilePath>;
 
+    /// The same, with those that may repeat.
+    fn known_paths(&self) -> Vec<&FilePath> {
+        self.stated_paths()
+    }
+
     /// Whether others decide how many files it has, and what they are called.
     fn is_open_ended(&self) -> bool {
         false

@@ -49,4 +49,8 @@ impl Source for Token {
     fn stated_paths(&self) -> Vec<&FilePath> {
         Vec::new()
     }
+
+    fn known_paths(&self) -> Vec<&FilePath> {
+        vec![&self.place.path]
+    }
 }

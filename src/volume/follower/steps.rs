@@ -118,9 +118,8 @@ impl Follower {
         purpose: Purpose,
     ) -> Result<Change, Error> {
         let volume = self.shared.target.volume();
-        if self.restarts.as_ref().is_some_and(|check| check.needs_a_mark(work.pod, work.spec, volume)) {
-            let held = self.digest_of_files(work).await?;
-            OptionFuture::from(self.restarts.as_mut().map(|check| check.mark(&self.shared, held))).await.transpose()?;
+        if let Some(check) = self.restarts.as_mut().filter(|check| check.needs_a_mark(work.pod, work.spec, volume)) {
+            check.mark(&self.shared, work.pod, work.spec, work.content).await?;
         }
         let _no_reload = OptionFuture::from(work.reloader.map(|reloader| reloader.hold())).await;
         let write = Write {
