@@ -36,6 +36,7 @@ pub struct Keeper {
     configurations: [Api<DynamicObject>; 2],
     tls: watch::Sender<Option<TlsAcceptor>>,
     certificates: Certificates,
+    lacks_secret: bool,
 }
 
 impl Keeper {
@@ -49,6 +50,7 @@ impl Keeper {
             configurations: ["MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"].map(configurations),
             tls,
             certificates: Certificates::default(),
+            lacks_secret: false,
         }
     }
 
@@ -80,9 +82,12 @@ impl Keeper {
         self.certificates = if let Some(secret) = &secret {
             self.keep_secret(secret, now).await?
         } else {
-            tracing::warn!("its Secret is gone, so the certificate is in memory; upgrade the chart to restore it");
+            if !self.lacks_secret {
+                tracing::warn!("its Secret is gone, so the certificate is in memory; upgrade the chart to restore it");
+            }
             self.certificates.renewed(&self.host, now).context("cannot make a certificate")?
         };
+        self.lacks_secret = secret.is_none();
         let certificates = &self.certificates;
         let own = certificates.bundle();
         for api in &self.configurations {

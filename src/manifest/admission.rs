@@ -123,6 +123,7 @@ impl Admission<'_> {
         let old = Adopter::new(&old, self.namespace, &self.options.driver_name, &self.options.limits);
         Verdict {
             patch: readopt::edits(&old, adopter).iter().flat_map(Edit::operations).collect(),
+            warnings: readopt::ignored_wishes(old.workload, adopter.workload, &self.options.driver_name),
             ..Verdict::default()
         }
     }

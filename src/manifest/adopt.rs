@@ -184,6 +184,8 @@ impl<'a> Adopter<'a> {
                 }
             }
         }
+        let has_rollout = self.has_rollout(adoptions)
+            || more.iter().any(|it| node_at(it, &["csi", "volumeAttributes", "rollout"]).is_some());
         new_volumes.extend(more);
         if !new_volumes.is_empty() {
             edits.push(Edit::Append { path: below(template_path, &["spec", "volumes"]), items: new_volumes });
@@ -192,7 +194,7 @@ impl<'a> Adopter<'a> {
         let excludes = self.velero_excludes(twins.chain(replaced.iter().copied()));
         // By this label the controller finds the pod.
         let label = names::rollout_key(self.driver);
-        let label = self.has_rollout(adoptions).then(|| (label.as_str(), string("true")));
+        let label = has_rollout.then(|| (label.as_str(), string("true")));
         edits.extend(Edit::metadata(
             self.workload,
             excludes.map(|names| (VELERO_EXCLUDES, string(&names))),

@@ -1,10 +1,13 @@
 //! Keeps a pod adopted when it is updated from a manifest that knows nothing of its twins.
 
+use std::collections::BTreeSet;
+
 use super::{
     adopt::Adopter,
     edit::Edit,
     emit::string,
     item_below, node_at, text_at,
+    wish::wishes,
     workload::{Workload, volume_name},
 };
 use crate::yaml::Yaml;
@@ -38,6 +41,15 @@ pub(super) fn edits(old: &Adopter, new: &Adopter) -> Vec<Edit> {
     let names: Vec<_> = dropped.iter().copied().map(volume_name).collect();
     edits.extend(new.edits(&[], dropped.into_iter().cloned().collect(), &names, &[]));
     edits
+}
+
+/// A warning for each annotation that was added, edited or removed, since a pod's volumes cannot change.
+pub(super) fn ignored_wishes(old: &Workload, new: &Workload, driver: &str) -> Vec<String> {
+    let text = |pod: &Workload, key: &Yaml| Some(pod.annotation(key.text()?)?.text().map(String::from));
+    let all = wishes(old, driver).into_iter().chain(wishes(new, driver));
+    let changed = all.filter(|wish| text(old, wish.key) != text(new, wish.key));
+    let warnings = changed.map(|wish| wish.describe("its change has no effect until the pod is replaced"));
+    BTreeSet::from_iter(warnings).into_iter().collect()
 }
 
 fn containers<'a>(pod: &Workload<'a>, list: &str) -> &'a [Yaml] {

@@ -230,6 +230,9 @@ fn a_bare_pod_can_be_applied_again_in_every_way_and_an_ephemeral_container_gets_
         }
         assert_eq!(mounted(&team.0.get(&format!("pod/{name}")))[..2], ["projector-live", "built-in-live"]);
     }
+    let annotate =
+        ["annotate", "--overwrite", "--warnings-as-errors", "pod/demo", "volume.projector.csi/projector=uid: 7"];
+    assert!(team.run(&annotate, "").unwrap_err().contains("no effect until the pod is replaced"));
     let chart = tempfile::tempdir().unwrap();
     std::fs::create_dir(chart.path().join("templates")).unwrap();
     std::fs::write(chart.path().join("Chart.yaml"), "{apiVersion: v2, name: web, version: 1.0.0}").unwrap();

@@ -229,3 +229,17 @@ fn an_annotation_that_names_no_updates_gets_in_place_for_a_sub_path_also_on_a_se
     }
     assert_eq!(attributes(&admit(UNTRUSTED, &with_sub_path(pod("updates: atomic"))))["updates"], "atomic");
 }
+
+#[test]
+fn a_pod_that_is_replaced_by_its_manifest_keeps_its_rollout_label_and_is_told_of_an_edited_annotation() {
+    let stored = admit(UNTRUSTED, &pod("rollout: {}")).to_string();
+    let options = AdmissionOptions::parse_from(["", "--rollouts"]);
+    let update = |annotation| {
+        let outside = Outside { first_forbidden: &|_, _| Ok(None), check_syntax: &|_| Ok(()) };
+        let admission = Admission { options: &options, outside, namespace: "shop", hook: Hook::Maintain };
+        admission.review(&pod(annotation).to_string(), Some(&stored))
+    };
+    let same = update("rollout: {}");
+    assert!(same.warnings.is_empty() && json!(same.patch).to_string().contains("projector.csi/rollout"), "{same:?}");
+    assert_eq!(update("uid: 7").warnings.len(), 1);
+}

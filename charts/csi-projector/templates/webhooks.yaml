@@ -68,7 +68,9 @@ webhooks:
       - name: has-a-volume-to-maintain
         expression: >-
           (oldObject == null ? object : oldObject).spec.?volumes.orValue([]).exists(volume,
-            volume.?csi.?driver.orValue('') == '{{ $driver }}' && (oldObject != null && oldObject.spec != object.spec ||
+            volume.?csi.?driver.orValue('') == '{{ $driver }}' && (oldObject != null && (oldObject.spec != object.spec ||
+              [oldObject, object].exists(pod, pod.metadata.?annotations.orValue({}).exists(key, key.startsWith({{ $prefix }}) &&
+                oldObject.metadata.?annotations[?key] != object.metadata.?annotations[?key]))) ||
               !(volume.name in object.metadata.?annotations[?'backup.velero.io/backup-volumes-excludes'].orValue('').split(','))))
   {{- if include "csi-projector.hasRollouts" $ }}
   # A pod that is refused is made again, while one without the label would wait for its mount for ever.
