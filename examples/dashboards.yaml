@@ -43,6 +43,7 @@ spec:
         readOnly: true
         volumeAttributes:
           updates: perFile
+          validate: "syntax: {path: '*.json', format: json}"   # a broken dashboard holds back only its own files
           sources: |
             - configMap:
                 selector: {matchLabels: {dashboard: "1"}}

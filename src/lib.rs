@@ -17,6 +17,7 @@ pub mod manifest;
 mod memory;
 mod metrics;
 pub mod model;
+pub mod panics;
 pub mod projection;
 mod resolve;
 mod retry;

@@ -32,7 +32,7 @@ pub fn ten_files(stamp: &str) -> Files {
     let mut files = Files::default();
     for (name, text) in data(stamp, 1024).as_object().unwrap() {
         let data = text.as_str().unwrap().to_owned().into();
-        let file = File { data, mode: 0o644, uid: 0, gid: 0, is_link: false, secret: false };
+        let file = File { data, mode: 0o644, uid: 0, gid: 0, is_link: false, secret: false, is_selected: false };
         files.insert(name.parse().unwrap(), file).unwrap();
     }
     files

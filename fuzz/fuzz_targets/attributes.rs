@@ -3,4 +3,5 @@
 
 mod exercise;
 
-libfuzzer_sys::fuzz_target!(|text: &str| exercise::exercise(text));
+// libFuzzer's own hook would also abort on a panic that the driver catches.
+libfuzzer_sys::fuzz_target!(init: csi_projector::panics::install_hook(), |text: &str| exercise::exercise(text));

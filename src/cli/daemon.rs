@@ -3,12 +3,12 @@
 use nix::sys::prctl;
 
 use super::logging;
-use crate::{config::Logging, task};
+use crate::{config::Logging, panics};
 
 pub fn start(options: &Logging) -> anyhow::Result<()> {
     logging::start(options);
     // A task that had died would leave its volumes or its rollout frozen, with every probe green. A restart is safer.
-    task::abort_on_panic();
+    panics::abort_on_panic();
     // This keeps secrets and keys from a core dump, and from the process's children.
     Ok(prctl::set_dumpable(false)?)
 }

@@ -9,6 +9,7 @@ use anyhow::Context;
 
 use crate::{
     manifest,
+    model::decode,
     yaml::{self, Yaml},
 };
 
@@ -34,7 +35,8 @@ impl InputFile {
         outcome.with_context(|| format!("cannot read {name}"))?;
         anyhow::ensure!(bytes.len() as u64 <= MAX_BYTES, "{name} is larger than 256 MiB; split it");
         let text = decode(&bytes).with_context(|| format!("{name} is neither UTF-8 nor UTF-16; save it as UTF-8"))?;
-        Ok(Self { name, text })
+        // Each of several files that were joined may have had its own mark.
+        Ok(Self { name, text: text.replace("\n\u{feff}", "\n") })
     }
 
     pub fn documents(&self) -> anyhow::Result<Vec<Yaml>> {
@@ -48,18 +50,5 @@ impl InputFile {
             ""
         };
         anyhow::anyhow!("{}:{}: error: {}{hint}", self.name, error.line, error.message)
-    }
-}
-
-/// PowerShell's `>` writes UTF-16, and kubectl reads it.
-fn decode(bytes: &[u8]) -> Option<String> {
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        let (pairs, []) = bytes.as_chunks() else { return None };
-        char::decode_utf16(pairs.iter().copied().map(unit)).map(Result::ok).collect()
-    };
-    match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8(rest.into()).ok(),
     }
 }

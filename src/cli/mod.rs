@@ -16,7 +16,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
-use crate::sandbox;
+use crate::{panics, sandbox};
 
 #[derive(Parser)]
 #[command(version, about)]
@@ -41,6 +41,7 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
+    panics::install_hook();
     let outcome = match Command::parse() {
         Command::Serve(args) => serve::run(*args),
         Command::Controller(args) => controller::run(*args),

@@ -115,7 +115,15 @@ pub(super) fn read(root: &Dir, wanted: impl Fn(&str, &File) -> bool) -> io::Resu
                 _ => continue,
             };
             let Rights { mode, uid, gid } = Rights::of(&dir.stat(&name)?);
-            let file = File { data: data.into(), mode, uid, gid, is_link: kind == Some(Type::Symlink), secret: true };
+            let file = File {
+                data: data.into(),
+                mode,
+                uid,
+                gid,
+                is_link: kind == Some(Type::Symlink),
+                secret: true,
+                is_selected: false,
+            };
             if let Some(path) = path.parse::<FilePath>().ok().filter(|_| wanted(&path, &file)) {
                 files.insert(path, file).map_err(|_| io::ErrorKind::InvalidData)?;
             }

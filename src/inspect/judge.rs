@@ -118,7 +118,7 @@ impl Judge<'_> {
         match (verdict.is_true(), verdict.is_failure()) {
             (true, _) => match health.why_not_ready() {
                 Some(why) => judged(Outcome::Waiting, "NotReady", &why),
-                None => judged(Outcome::Current, &verdict.reason, ""),
+                None => judged(Outcome::Current, &verdict.reason, verdict.skipped().unwrap_or_default()),
             },
             _ if verdict.is_halt() && pod.skips_rollouts(self.driver) => {
                 judged(Outcome::Waiting, "Behind", "it has not reported since it was told to skip its rollout")

@@ -21,7 +21,7 @@ use super::{
     session::{JSON, code},
     tally::Judged,
 };
-use crate::model::SourceVersion;
+use crate::model::{Condition, SourceVersion};
 
 /// A pod may be ahead of the last reading, after a further edit.
 const READ_AGAIN_AFTER: Duration = Duration::from_secs(2);
@@ -121,6 +121,11 @@ impl<'a> Waiter<'a> {
         let tally = Tally::of(&pods, &self.scope);
         if matches!(tally.ending, Some(Ending::Passed(_))) || tally.summary_so_far.is_some() {
             self.check_git()?;
+            let skipped =
+                self.pods.values().filter_map(|seen| seen.pod.condition(self.driver, Condition::CURRENT)?.skipped());
+            for note in skipped.map(String::from).collect::<Vec<_>>() {
+                self.note(note);
+            }
         }
         Ok(tally)
     }

@@ -21,7 +21,7 @@ use crate::{
     config::AdmissionOptions,
     model::{Kind, Query, names},
     projection::Abilities,
-    yaml::{self, Yaml},
+    yaml::Yaml,
 };
 
 /// The work grows with the volumes times the pod's size, so a pod with more is not looked into.
@@ -272,7 +272,7 @@ fn patch(adopter: &Adopter, adoptions: &[Adoption]) -> Vec<Json> {
 }
 
 pub(super) fn read(json: &str) -> Option<Vec<Yaml>> {
-    parse(&yaml::from_json(json)).ok()
+    parse(json).ok()
 }
 
 fn has_same_pod(old_object: &str, workload: &Workload) -> bool {

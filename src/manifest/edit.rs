@@ -5,7 +5,7 @@ use std::ops::Range;
 use serde_json::{Value as Json, json};
 
 use super::{Step, below, emit, node_at, parse, workload::Workload};
-use crate::yaml::{Style, Value, Yaml};
+use crate::yaml::{self, Style, Value, Yaml};
 
 pub(super) enum Edit {
     /// In the map at `path`, puts an entry in the place of the key `replaces`, or first if there is none.
@@ -17,18 +17,18 @@ pub(super) enum Edit {
 /// The text with each document's edits made, and `more` documents after them.
 /// `None` if that text would not read back as intended, which is a bug here.
 pub(super) fn apply(text: &str, documents: &[(&Yaml, Vec<Edit>)], more: &[Yaml]) -> Option<String> {
-    let chars: Vec<_> = text.chars().collect();
+    let is_json = yaml::is_json(text);
     let mut splices = Vec::new();
     let mut intended = Vec::new();
     for (document, edits) in documents {
         let mut edited = (*document).clone();
         edits.iter().try_for_each(|edit| edit.make(&mut edited))?;
         if !edits.is_empty() {
-            let in_place = edits.iter().map(|edit| edit.splice(document, &chars)).collect::<Option<Vec<_>>>();
-            let mut range = trimmed(&chars, document.span.clone());
+            let in_place = edits.iter().map(|edit| edit.splice(document, text)).collect::<Option<Vec<_>>>();
+            let mut range = trimmed(text, document.span.clone());
             // An item may go after a comment on the document's last line.
             range.end = in_place.iter().flatten().map(|(splice, _)| splice.end).fold(range.end, usize::max);
-            let in_place = in_place.and_then(|splices| splice(&chars, range.clone(), splices));
+            let in_place = in_place.and_then(|splices| splice(text, range.clone(), splices));
             let reads_back = |text: &String| {
                 reads_as(&format!("{}{text}\n", " ".repeat(document.column)), std::slice::from_ref(&edited))
             };
@@ -40,14 +40,16 @@ pub(super) fn apply(text: &str, documents: &[(&Yaml, Vec<Edit>)], more: &[Yaml])
         }
         intended.push(edited);
     }
-    let mut output = splice(&chars, 0..chars.len(), splices)?;
+    let mut output = splice(text, 0..text.len(), splices)?;
     // kubectl takes a file that starts like this for JSON alone.
-    if !more.is_empty() && output.trim_start().starts_with('{') {
+    if !is_json && !more.is_empty() && output.trim_start().starts_with('{') {
         output.insert_str(0, "---\n");
     }
     for document in more {
+        output += if output.ends_with('\n') { "" } else { "\n" };
         output +=
-            &format!("{}---\n{}\n", if output.ends_with('\n') { "" } else { "\n" }, emit::block(document).join("\n"));
+            &if is_json { emit::flow(document, true) } else { format!("---\n{}", emit::block(document).join("\n")) };
+        output += "\n";
     }
     if text.contains("\r\n") && output != text {
         output = output.replace("\r\n", "\n").replace('\n', "\r\n");
@@ -139,47 +141,51 @@ impl Edit {
         Some(())
     }
 
-    fn splice(&self, document: &Yaml, chars: &[char]) -> Option<(Range<usize>, String)> {
+    fn splice(&self, document: &Yaml, source: &str) -> Option<(Range<usize>, String)> {
         let node = self.path().iter().try_fold(document, |node, step| match step {
             Step::Index(i) => node.items().get(*i),
             Step::Key(key) => node.get(key),
         })?;
         match self {
             Self::Put { replaces, key, value, .. } => {
-                splice_entry(node, replaces, &emit::map([(key.as_str(), value.clone())]), chars)
+                splice_entry(node, replaces, &emit::map([(key.as_str(), value.clone())]), source)
             }
-            Self::Append { items, .. } => splice_items(node, items, chars),
+            Self::Append { items, .. } => splice_items(node, items, source),
         }
     }
 }
 
-fn splice_entry(map: &Yaml, replaces: &str, entry: &Yaml, chars: &[char]) -> Option<(Range<usize>, String)> {
+fn splice_entry(map: &Yaml, replaces: &str, entry: &Yaml, source: &str) -> Option<(Range<usize>, String)> {
     let (key, value) = map.entry(replaces).or(map.entries().first())?;
-    let (text, separator) = if chars.get(map.span.start) == Some(&'{') {
-        let text = emit::flow(entry, chars.get(key.span.start) == Some(&'"'));
+    let (text, separator) = if starts_with(map, '{', source) {
+        let text = emit::flow(entry, starts_with(key, '"', source));
         (text[1..text.len() - 1].to_owned(), ", ".to_owned())
     } else {
         (lines(emit::block(entry), key.column), format!("\n{}", " ".repeat(key.column)))
     };
     Some(match map.entry(replaces) {
-        Some(_) => (trimmed(chars, key.span.start..value.span.end), text),
+        Some(_) => (trimmed(source, key.span.start..value.span.end), text),
         None => (key.span.start..key.span.start, text + &separator),
     })
 }
 
-fn splice_items(list: &Yaml, items: &[Yaml], chars: &[char]) -> Option<(Range<usize>, String)> {
+fn splice_items(list: &Yaml, items: &[Yaml], source: &str) -> Option<(Range<usize>, String)> {
     let last = list.items().last()?;
-    let end = trimmed(chars, last.span.clone()).end;
-    if chars.get(list.span.start) == Some(&'[') {
-        let is_json = chars.get(last.entries().first()?.0.span.start) == Some(&'"');
+    let end = trimmed(source, last.span.clone()).end;
+    if starts_with(list, '[', source) {
+        let is_json = starts_with(&last.entries().first()?.0, '"', source);
         return Some((end..end, items.iter().map(|item| format!(", {}", emit::flow(item, is_json))).collect()));
     }
-    let before = chars.get(..last.span.start)?;
-    let dash = before.iter().rposition(|c| *c == '-')?;
-    let column = before[..dash].iter().rev().take_while(|c| **c == ' ').count();
-    let end_of_line = end + chars.get(end..)?.iter().take_while(|c| !matches!(c, '\r' | '\n')).count();
+    let before = source.get(..last.span.start)?;
+    let dash = before.rfind('-')?;
+    let column = before[..dash].bytes().rev().take_while(|c| *c == b' ').count();
+    let end_of_line = end + source.get(end..)?.bytes().take_while(|c| !matches!(c, b'\r' | b'\n')).count();
     let text = lines(emit::block(&emit::list(items.to_vec())), column);
     Some((end_of_line..end_of_line, format!("\n{}{text}", " ".repeat(column))))
+}
+
+fn starts_with(node: &Yaml, sign: char, source: &str) -> bool {
+    source.get(node.span.start..).is_some_and(|rest| rest.starts_with(sign))
 }
 
 fn lines(lines: Vec<String>, column: usize) -> String {
@@ -187,25 +193,24 @@ fn lines(lines: Vec<String>, column: usize) -> String {
 }
 
 /// A block of text ends only where the next line's content starts.
-fn trimmed(chars: &[char], range: Range<usize>) -> Range<usize> {
-    let blank =
-        chars.get(range.clone()).unwrap_or_default().iter().rev().take_while(|c| c.is_ascii_whitespace()).count();
+fn trimmed(source: &str, range: Range<usize>) -> Range<usize> {
+    let blank = source.get(range.clone()).unwrap_or_default().bytes().rev().take_while(u8::is_ascii_whitespace).count();
     range.start..range.end - blank
 }
 
 /// `None` if the splices overlap, or leave `range`.
-fn splice(chars: &[char], range: Range<usize>, mut splices: Vec<(Range<usize>, String)>) -> Option<String> {
+fn splice(source: &str, range: Range<usize>, mut splices: Vec<(Range<usize>, String)>) -> Option<String> {
     // Of two insertions at one place the later goes first, as it does in the tree.
     splices.reverse();
     splices.sort_by_key(|(range, _)| (range.start, range.end));
     let mut text = String::new();
     let mut at = range.start;
     for (range, new) in splices {
-        text.extend(chars.get(at..range.start)?);
+        text += source.get(at..range.start)?;
         text += &new;
         at = range.end;
     }
-    text.extend(chars.get(at..range.end)?);
+    text += source.get(at..range.end)?;
     Some(text)
 }
 
@@ -218,15 +223,16 @@ fn all_same<'a>(mut a: impl Iterator<Item = &'a Yaml>, mut b: impl Iterator<Item
 }
 
 fn same(a: &Yaml, b: &Yaml) -> bool {
-    match (&a.value, &b.value) {
-        (Value::Scalar(_, x), Value::Scalar(_, y)) => {
-            a.text() == b.text()
-                && ((*x == Style::Plain) == (*y == Style::Plain) || emit::to_json(a) == emit::to_json(b))
+    a.tag == b.tag
+        && match (&a.value, &b.value) {
+            (Value::Scalar(_, x), Value::Scalar(_, y)) => {
+                a.text() == b.text()
+                    && ((*x == Style::Plain) == (*y == Style::Plain) || emit::to_json(a) == emit::to_json(b))
+            }
+            (Value::List(a), Value::List(b)) => all_same(a.iter(), b.iter()),
+            (Value::Map(a), Value::Map(b)) => {
+                a.len() == b.len() && a.iter().zip(b).all(|((a_key, a), (b_key, b))| same(a_key, b_key) && same(a, b))
+            }
+            _ => false,
         }
-        (Value::List(a), Value::List(b)) => all_same(a.iter(), b.iter()),
-        (Value::Map(a), Value::Map(b)) => {
-            a.len() == b.len() && a.iter().zip(b).all(|((a_key, a), (b_key, b))| same(a_key, b_key) && same(a, b))
-        }
-        _ => false,
-    }
 }

@@ -2,10 +2,10 @@
 
 use serde_json::Value as Json;
 
-use crate::yaml::{self, Style, Value, Yaml};
+use crate::yaml::{Style, Value, Yaml, scalar};
 
 fn node(value: Value) -> Yaml {
-    Yaml { value, line: 0, column: 0, span: 0..0 }
+    Yaml { value, tag: None, line: 0, column: 0, span: 0..0 }
 }
 
 pub(super) fn scalar(text: impl Into<String>, style: Style) -> Yaml {
@@ -38,10 +38,11 @@ fn is_simple(text: &str) -> bool {
 /// On one line. With `json`, every string is in quotes.
 pub(super) fn flow(node: &Yaml, json: bool) -> String {
     let join = |parts: Vec<String>| parts.join(", ");
-    match &node.value {
+    let tag = node.tag.as_ref().map(|tag| scalar::spell_tag(tag) + " ").unwrap_or_default();
+    tag + &match &node.value {
         _ if node.is_null() => "null".into(),
         Value::Scalar(text, Style::Plain) if is_simple(text) && !(json && to_json(node).is_string()) => text.clone(),
-        Value::Scalar(text, _) => yaml::from_json(&Json::from(text.as_str()).to_string()),
+        Value::Scalar(text, _) => scalar::quote(text),
         Value::List(items) => format!("[{}]", join(items.iter().map(|item| flow(item, json)).collect())),
         Value::Map(entries) => {
             format!(
@@ -88,7 +89,8 @@ fn fits_a_line(node: &Yaml) -> bool {
 /// The text, if `|` would give it back unchanged.
 fn literal(node: &Yaml) -> Option<&str> {
     let Value::Scalar(text, Style::Literal) = &node.value else { return None };
-    let is_tame = text.chars().all(|c| matches!(c, ' '..='~' | '\n')) && !text.starts_with([' ', '\n']);
+    let is_tame =
+        text.chars().all(|c| matches!(c, ' '..='~' | '\n')) && !text.starts_with([' ', '\n']) && node.tag.is_none();
     (is_tame && text.ends_with('\n') && !text.ends_with("\n\n")).then_some(text)
 }
 
@@ -97,25 +99,19 @@ pub fn to_json(node: &Yaml) -> Json {
     match &node.value {
         _ if node.is_null() => Json::Null,
         Value::Scalar(text, Style::Plain) => {
-            node.boolean().map(Json::from).or_else(|| number(text)).unwrap_or_else(|| text.as_str().into())
+            let typed = scalar::boolean(text).map(Json::from).or_else(|| scalar::number(text).map(Json::from));
+            typed.filter(|_| node.tag.is_none()).unwrap_or_else(|| text.as_str().into())
         }
         Value::Scalar(text, _) => text.as_str().into(),
         Value::List(items) => items.iter().map(to_json).collect(),
         Value::Map(entries) => {
             let present = entries.iter().filter(|(_, value)| !value.is_null());
-            present.map(|(key, value)| (key.text().unwrap_or_default(), to_json(value))).collect()
+            let name = |key| match to_json(key) {
+                Json::String(name) => name,
+                Json::Number(number) if number.is_f64() => number.as_f64().unwrap_or_default().to_string(),
+                other => other.to_string(),
+            };
+            present.map(|(key, value)| (name(key), to_json(value))).collect()
         }
     }
-}
-
-fn number(text: &str) -> Option<Json> {
-    let text =
-        Some(text).filter(|text| text.starts_with(|c: char| c.is_ascii_digit() || "+-.".contains(c)))?.replace('_', "");
-    let (sign, digits) = text.strip_prefix('-').map_or((1, text.trim_start_matches('+')), |digits| (-1, digits));
-    let based = [("0x", 16), ("0o", 8), ("0b", 2), ("0", 8), ("", 10)];
-    let integer =
-        based.iter().find_map(|(prefix, radix)| i64::from_str_radix(digits.strip_prefix(prefix)?, *radix).ok());
-    integer
-        .map(|integer| Json::from(sign * integer))
-        .or_else(|| serde_json::Number::from_f64(text.parse().ok()?).map(Json::Number))
 }

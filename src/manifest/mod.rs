@@ -41,7 +41,7 @@ use crate::{
 const MAX_DEPTH: usize = 200;
 
 pub fn parse(text: &str) -> Result<Vec<Yaml>, yaml::Error> {
-    yaml::parse(text, MAX_DEPTH)
+    yaml::parse_as_kubectl(text, MAX_DEPTH)
 }
 
 /// One move down a tree.

@@ -38,6 +38,8 @@ pub struct Condition {
 }
 
 impl Condition {
+    /// The message of a current pod, unless it names what a volume leaves out.
+    pub const ALL_DELIVERED: &str = "every volume holds its latest inputs";
     /// After the driver's name, the type of the condition that has the verdict.
     pub const CURRENT: &str = "/Current";
     /// The same for the one whose message has a line for each version that the verdict is about.
@@ -59,6 +61,11 @@ impl Condition {
 
     pub fn since(&self) -> Option<jiff::Timestamp> {
         self.last_transition_time.as_ref()?.parse().ok()
+    }
+
+    /// What a current pod's volumes leave out.
+    pub fn skipped(&self) -> Option<&str> {
+        Some(self.message.as_str()).filter(|message| self.is_true() && !["", Self::ALL_DELIVERED].contains(message))
     }
 
     pub fn is_true(&self) -> bool {

@@ -24,7 +24,7 @@ pub(super) fn take(pod: &Pod, volume: &str, limits: &Limits) -> Result<Taken, Sp
     if built_in.sources.len() as u64 > limit.0 {
         return Err(error(format!("volume {volume:?} is described in more than {limit}B (--max-attribute-bytes)")));
     }
-    let documents = yaml::parse(&yaml::from_json(&built_in.sources), limits.max_depth);
+    let documents = yaml::parse(&built_in.sources, limits.max_depth);
     let documents = documents.map_err(|fault| error(fault.message))?;
     // The API server has accepted the volume, so there is no slip to warn of.
     let warnings = RefCell::default();

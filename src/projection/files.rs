@@ -31,6 +31,8 @@ pub struct File {
     /// The data is then the link's target, and the mode and owner mean nothing.
     pub is_link: bool,
     pub secret: bool,
+    /// Its `syntax` is then checked with its object, and not with the volume.
+    pub is_selected: bool,
 }
 
 /// Leaves out the data, which may be secret.
@@ -218,7 +220,7 @@ impl Files {
 
     pub fn digest_without(&self, paths: &BTreeSet<FilePath>) -> Digest {
         let mut context = Context::new(&SHA256);
-        for (path, File { data, mode, uid, gid, is_link, .. }) in self.iter().filter(|(path, _)| !paths.contains(path))
+        for (path, File { data, mode, uid, gid, is_link, .. }) in self.iter().filter(|(path, _)| !paths.contains(*path))
         {
             let rights = (!is_link).then_some((mode, uid, gid));
             context.update(format!("{}\0{rights:?} {}\0", path.as_str(), data.len()).as_bytes());

@@ -7,7 +7,7 @@ use std::{
 
 use bytes::Bytes;
 
-use super::{Answer, AskId, Members, Planned, RenderError};
+use super::{Answer, AskId, Files, Members, Planned, RenderError, Verdicts};
 use crate::{
     config::NodeKeys,
     model::{Data, Node, Object, Pod, Query, RepositoryUrl},
@@ -56,6 +56,9 @@ pub struct Inputs {
     pub answers: HashMap<AskId, Answer>,
     /// The selected objects whose files the volume holds. If one of these no longer fits, the render fails.
     pub members: Arc<Members>,
+    pub verdicts: Arc<Verdicts>,
+    /// What the volume holds, if [`super::Spec::examines_selected`]. A member with a flaw keeps its files from here.
+    pub held: Arc<Files>,
 }
 
 impl Inputs {

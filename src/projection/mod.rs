@@ -52,6 +52,6 @@ pub use render::{render, render_within};
 pub use repository::{Fetch, SshLogin, Tree, TreeEntry};
 pub use revise::{Overlap, Revisable, revise};
 pub use rollout::{MaxUnavailable, Rollout};
-pub use selection::{Member, Members};
+pub use selection::{Member, Members, Unexamined, Verdict, Verdicts};
 pub use spec::{Attributes, Spec, Updates};
 pub use validate::{Examination, Format, Validate};

@@ -7,7 +7,7 @@ use super::{
     Effort, Inputs, RenderError,
     field::{Field, Fields, SpecError},
 };
-use crate::model::{Kind, Pod, Query, Select, names, quote};
+use crate::model::{Kind, Pod, Query, Select, names, quote, without_bom};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct KeyRef {
@@ -92,7 +92,8 @@ impl BasicAuth {
     }
 }
 
-/// A final line break in a value is taken for an editor's.
+/// A byte order mark and a final line break in a value are taken for an editor's.
 pub(super) fn chomp(value: &[u8]) -> &[u8] {
+    let value = without_bom(value);
     value.strip_suffix(b"\r\n").or(value.strip_suffix(b"\n")).unwrap_or(value)
 }

@@ -26,7 +26,7 @@ pub fn render_within(spec: &Spec, inputs: &Inputs, allowed: Effort) -> Result<Re
 }
 
 fn render_files(spec: &Spec, inputs: &Inputs, progress: &mut Progress) -> Result<Files, RenderError> {
-    let mut output = Output::new(&spec.defaults, &spec.limit, inputs, progress);
+    let mut output = Output::new(spec, inputs, progress);
     source::render_all(&spec.sources, inputs, &mut output)?;
     Ok(output.into_files())
 }

@@ -98,7 +98,7 @@ fn concerns_other_sources(spec: &Spec, edited: &Inputs) -> bool {
 /// `None` unless it is quick, and leaves nothing out.
 fn render_alone(spec: &Spec, inputs: &Inputs) -> Option<(Files, Rendered)> {
     let mut progress = Progress::new(inputs, Effort::QUICK).ok()?;
-    let mut output = Output::new(&spec.defaults, &spec.limit, inputs, &mut progress);
+    let mut output = Output::new(spec, inputs, &mut progress);
     source::render_selectors(&spec.sources, inputs, &mut output).ok()?;
     let files = output.into_files();
     let mut rendered = progress.finish(files);

@@ -167,6 +167,11 @@ impl Spec {
         self.sources.iter().any(|listed| listed.source.is_open_ended())
     }
 
+    /// Whether a selected object may be held back by `syntax`.
+    pub fn examines_selected(&self) -> bool {
+        self.has_selectors() && self.validate.checks_data()
+    }
+
     /// Whether unchanged files may be hard-linked: only with a selector or a git tree, and never in a built-in volume's twin.
     pub fn may_hard_link(&self) -> bool {
         self.from.is_none() && (self.has_selectors() || self.has_repositories)

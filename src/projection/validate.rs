@@ -4,7 +4,7 @@ use bytes::Bytes;
 use wildmatch::WildMatch;
 
 use super::{
-    Exec, Files,
+    Exec, File, Files,
     field::{Field, SpecError, choice},
 };
 use crate::model::{FilePath, quote};
@@ -77,20 +77,21 @@ impl Validate {
         !self.of_data.is_empty()
     }
 
-    /// What the checks that need no container are to look at. An error is a refusal.
+    /// What the checks that need no container are to look at, but for the `syntax` of selected objects. An error is a refusal.
     pub fn examinations(&self, files: &Files) -> Result<Vec<Examination>, String> {
-        let examination = |format, paths: &[&FilePath]| {
-            let mut examination = Examination { format, files: Vec::new(), is_secret: false };
-            for &path in paths {
-                let file = files.get(path.as_str()).filter(|file| !file.is_link);
-                let file = file.ok_or_else(|| format!("there is no file {path} to check"))?;
-                examination.files.push((path.clone(), file.data.clone()));
-                examination.is_secret |= file.secret;
-            }
-            Ok::<_, String>(examination)
+        let find = |path: &FilePath| {
+            files
+                .get(path.as_str())
+                .filter(|file| !file.is_link)
+                .ok_or_else(|| format!("there is no file {path} to check"))
         };
-        let path_bytes: usize = files.iter().map(|(path, _)| path.as_str().len()).sum();
-        if self.of_data.iter().map(DataCheck::pattern_length).sum::<usize>() * path_bytes > MAX_MATCHING {
+        let examination = |format, all: &[(&FilePath, &File)]| Examination {
+            format,
+            files: all.iter().map(|&(path, file)| (path.clone(), file.data.clone())).collect(),
+            is_secret: all.iter().any(|(_, file)| file.secret),
+        };
+        let own = || files.iter().filter(|(_, file)| !file.is_link && !file.is_selected);
+        if self.matching(own().map(|(path, _)| path.as_str().len()).sum()) > MAX_MATCHING {
             return Err(
                 "matching its patterns against these files would take too long; use fewer or shorter ones".into()
             );
@@ -99,26 +100,33 @@ impl Validate {
         for check in &self.of_data {
             match check {
                 DataCheck::KeyPair { certificate, key } => {
-                    examinations.push(examination(Format::KeyPair, &[certificate, key])?);
+                    examinations
+                        .push(examination(Format::KeyPair, &[(certificate, find(certificate)?), (key, find(key)?)]));
                 }
-                DataCheck::Syntax { of: Paths::One(path), format } => examinations.push(examination(*format, &[path])?),
-                DataCheck::Syntax { of: Paths::Pattern { elements, at_any_depth }, format } => {
-                    for (path, _) in files.iter().filter(|(_, file)| !file.is_link) {
-                        if matches(elements, *at_any_depth, path) {
-                            examinations.push(examination(*format, &[path])?);
-                        }
+                DataCheck::Syntax { of, format } => {
+                    if let Paths::One(path) = of {
+                        find(path)?;
                     }
+                    examinations
+                        .extend(own().filter(|(path, _)| of.has(path)).map(|file| examination(*format, &[file])));
                 }
             }
         }
         Ok(examinations)
     }
-}
 
-fn matches(elements: &[WildMatch], at_any_depth: bool, path: &FilePath) -> bool {
-    let mut names = path.as_str().rsplit('/');
-    elements.iter().rev().all(|element| names.next().is_some_and(|name| element.matches(name)))
-        && (at_any_depth || names.next().is_none())
+    /// What `syntax` says that this file must be.
+    pub(super) fn formats(&self, path: &FilePath) -> impl Iterator<Item = Format> {
+        self.of_data.iter().filter_map(move |check| match check {
+            DataCheck::Syntax { of, format } => of.has(path).then_some(*format),
+            DataCheck::KeyPair { .. } => None,
+        })
+    }
+
+    /// The work of matching paths of this length.
+    pub(super) fn matching(&self, path_bytes: usize) -> usize {
+        self.of_data.iter().map(DataCheck::pattern_length).sum::<usize>() * path_bytes
+    }
 }
 
 impl DataCheck {
@@ -151,6 +159,17 @@ impl DataCheck {
 }
 
 impl Paths {
+    fn has(&self, path: &FilePath) -> bool {
+        match self {
+            Self::One(one) => one == path,
+            Self::Pattern { elements, at_any_depth } => {
+                let mut names = path.as_str().rsplit('/');
+                elements.iter().rev().all(|element| names.next().is_some_and(|name| element.matches(name)))
+                    && (*at_any_depth || names.next().is_none())
+            }
+        }
+    }
+
     fn parse(text: &str) -> Result<Self, String> {
         let path: FilePath = text.parse()?;
         if !text.contains(['*', '?']) {

@@ -18,7 +18,9 @@ use crate::{
     config::{ChildOptions, Limits},
     memory::{Cgroup, Workers},
     model::SourceVersion,
-    projection::{Answer, Ask, AskId, Effort, Files, Inputs, RenderError, Rendered, Resource, Spec, render_within},
+    projection::{
+        Answer, Ask, AskId, Effort, Files, Inputs, RenderError, Rendered, Resource, Spec, Verdicts, render_within,
+    },
     sandbox::Task,
     task::Wakeup,
 };
@@ -87,6 +89,7 @@ pub struct Resolver {
     resolvers: Arc<Resolvers>,
     asker: Asker,
     held: HashMap<AskId, Box<dyn Resolution>>,
+    verdicts: Arc<Verdicts>,
     /// What the last render took, as a guess at the next.
     last_effort: Effort,
     /// Of the answers that the last render was given.
@@ -106,6 +109,7 @@ impl Resolver {
             resolvers: resolvers.clone(),
             asker,
             held: HashMap::new(),
+            verdicts: Arc::default(),
             last_effort: Effort::default(),
             versions: Vec::new(),
         }
@@ -125,6 +129,7 @@ impl Resolver {
         loop {
             Arc::make_mut(&mut inputs).answers =
                 self.held.iter().filter_map(|(id, held)| Some((*id, held.answer()?))).collect();
+            Arc::make_mut(&mut inputs).verdicts = self.verdicts.clone();
             self.note_versions();
             let mut resolved = self.render_once(spec, &inputs, reserved).await?;
             self.last_effort = resolved.rendered.effort;
@@ -133,8 +138,16 @@ impl Resolver {
             self.held.retain(|id, _| wanted.contains(id));
             self.versions.retain(|(id, _)| wanted.contains(id));
             Arc::make_mut(&mut inputs).answers.clear();
-            if self.start_new(asks, spec.limit.bytes.0).await? == 0 {
+            let unexamined = std::mem::take(&mut resolved.rendered.unexamined);
+            if self.start_new(asks, spec.limit.bytes.0).await? == 0 && unexamined.is_empty() {
                 return Ok(resolved);
+            }
+            if !unexamined.is_empty() {
+                let new = examine::objects(&self.resolvers.templates, &self.asker.tenant, &unexamined).await?;
+                Arc::make_mut(&mut inputs).verdicts = Arc::default();
+                let verdicts = Arc::make_mut(&mut self.verdicts);
+                verdicts.retain(|_, verdict| !verdict.is_outdated());
+                verdicts.extend(new);
             }
         }
     }
@@ -219,7 +232,7 @@ impl Resolver {
         if !spec.validate.checks_data() {
             return Ok(());
         }
-        examine::examine(&self.resolvers.templates, &self.asker.tenant, spec, files).await
+        examine::files(&self.resolvers.templates, &self.asker.tenant, spec, files).await
     }
 }
 

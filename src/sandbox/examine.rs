@@ -1,14 +1,14 @@
-//! Parses a volume's files, and finds the first that is not what `validate` says it must be.
+//! Parses a volume's files, and finds those that are not what `validate` says they must be.
 
 use prost::Message;
 use serde::de::IgnoredAny;
-use tokio_rustls::rustls::{
-    self,
-    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
-    sign::CertifiedKey,
-};
 
-use crate::{projection::Format, tls};
+use super::key_pair::KeyPair;
+use crate::{
+    model::{decode, without_bom},
+    projection::Format,
+    yaml,
+};
 
 /// The files' bytes follow it, in order.
 #[derive(Clone, PartialEq, Message)]
@@ -23,13 +23,16 @@ pub struct Subject {
     pub format: i32,
     #[prost(uint64, repeated, tag = "2")]
     pub lengths: Vec<u64>,
+    /// Only a group's first flaw is reported. Its subjects stand together.
+    #[prost(uint64, tag = "3")]
+    pub group: u64,
 }
 
 #[derive(Clone, PartialEq, Message)]
 #[prost(skip_debug)]
 pub struct ExamineReply {
-    #[prost(message, optional, tag = "1")]
-    pub flaw: Option<Flaw>,
+    #[prost(message, repeated, tag = "1")]
+    pub flaws: Vec<Flaw>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -55,20 +58,24 @@ pub(super) fn examine(
     request: &ExamineRequest,
     read: impl Fn(u64) -> anyhow::Result<Vec<u8>>,
 ) -> anyhow::Result<ExamineReply> {
+    let mut flaws = Vec::new();
+    let mut flawed_group = None;
     for (index, subject) in (0..).zip(&request.subjects) {
         let files = subject.lengths.iter().map(|length| read(*length)).collect::<anyhow::Result<Vec<_>>>()?;
         let outcome = match (subject.format(), &files[..]) {
+            _ if flawed_group == Some(subject.group) => continue,
             (Format::Json, [file]) => text(file).and_then(json),
-            (Format::Yaml, [file]) => text(file).and_then(yaml),
+            (Format::Yaml, [file]) => decode(file).map_or_else(|| Err(not_utf8(file)), |text| yaml(&text)),
             (Format::Toml, [file]) => text(file).and_then(toml),
-            (Format::KeyPair, [certificate, key]) => key_pair(certificate, key).map_err(|why| Flaw::new(None, why)),
+            (Format::KeyPair, [certificate, key]) => key_pair(certificate, key).map_err(|why| Flaw::new(None, &why)),
             _ => anyhow::bail!("the wrong number of files"),
         };
         if let Err(flaw) = outcome {
-            return Ok(ExamineReply { flaw: Some(Flaw { index, ..flaw }) });
+            flaws.push(Flaw { index, ..flaw });
+            flawed_group = Some(subject.group);
         }
     }
-    Ok(ExamineReply { flaw: None })
+    Ok(ExamineReply { flaws })
 }
 
 fn line_at(data: &[u8], offset: usize) -> Option<usize> {
@@ -76,11 +83,11 @@ fn line_at(data: &[u8], offset: usize) -> Option<usize> {
 }
 
 fn text(data: &[u8]) -> Result<&str, Flaw> {
-    // No format allows one, and the YAML parser would take it for the end.
-    if let Some(at) = memchr::memchr(0, data) {
-        return Err(Flaw::new(line_at(data, at), "it holds a NUL byte"));
-    }
-    str::from_utf8(data).map_err(|error| Flaw::new(line_at(data, error.valid_up_to()), "it is not UTF-8"))
+    str::from_utf8(without_bom(data)).map_err(|_| not_utf8(data))
+}
+
+fn not_utf8(data: &[u8]) -> Flaw {
+    Flaw::new(data.utf8_chunks().next().and_then(|start| line_at(data, start.valid().len())), "it is not UTF-8")
 }
 
 fn json(text: &str) -> Result<(), Flaw> {
@@ -91,8 +98,8 @@ fn json(text: &str) -> Result<(), Flaw> {
 }
 
 fn yaml(text: &str) -> Result<(), Flaw> {
-    let mut events = saphyr_parser::Parser::new_from_str(text.strip_prefix('\u{feff}').unwrap_or(text));
-    events.try_for_each(|event| event.map(drop)).map_err(|error| Flaw::new(Some(error.marker().line()), error.info()))
+    yaml::check(text, yaml::Reader::Strict)
+        .map_err(|error| Flaw::new(Some(error.line), error.message.trim_start_matches("not valid YAML: ")))
 }
 
 fn toml(text: &str) -> Result<(), Flaw> {
@@ -101,14 +108,7 @@ fn toml(text: &str) -> Result<(), Flaw> {
         .map_err(|error| Flaw::new(error.span().and_then(|span| line_at(text.as_bytes(), span.start)), error.message()))
 }
 
-fn key_pair(certificate: &[u8], key: &[u8]) -> Result<(), &'static str> {
-    let chain = CertificateDer::pem_slice_iter(certificate).collect::<Result<Vec<_>, _>>().ok();
-    let chain = chain.filter(|chain| !chain.is_empty()).ok_or("the certificate is not in PEM, or is cut short")?;
-    let key = PrivateKeyDer::from_pem_slice(key).map_err(|_| "the key is not in PEM, or is encrypted or cut short")?;
-    let key = tls::provider().key_provider.load_private_key(key);
-    let key = key.map_err(|_| "the key is not RSA of 2048 to 8192 bits, P-256, P-384, P-521 or Ed25519")?;
-    CertifiedKey::new(chain, key).keys_match().map_err(|error| match error {
-        rustls::Error::InconsistentKeys(_) => "the key does not match the first certificate",
-        _ => "the first certificate is not valid X.509 version 3",
-    })
+fn key_pair(certificate: &[u8], key: &[u8]) -> Result<(), String> {
+    let is_fit = KeyPair::read(certificate, key)?.is_fit_for_tls();
+    is_fit.then_some(()).ok_or_else(|| "the key is not RSA of 2048 to 8192 bits, P-256, P-384, P-521 or Ed25519".into())
 }

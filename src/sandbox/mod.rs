@@ -5,8 +5,12 @@
 mod confine;
 mod examine;
 mod git;
+mod key_pair;
 mod keystore;
 mod parent;
+mod pem;
+#[cfg(test)]
+mod pem_tests;
 
 use std::io::{self, Read, Write};
 

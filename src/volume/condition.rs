@@ -240,12 +240,11 @@ fn verdict(standings: &[(&str, Standing)]) -> Option<Condition> {
         let message = if standing.message.is_empty() { "a change is under way" } else { &standing.message };
         format!("volume {name:?}: {}", &message[..message.floor_char_boundary(MAX_MESSAGE)])
     };
-    let (status, message) = if reason == Reason::Current {
-        ("True", "every volume holds its latest inputs".into())
-    } else {
-        let worst = standings.iter().filter(|(_, standing)| standing.reason == reason);
-        ("False", worst.take(VOLUMES_NAMED).map(describe).collect::<Vec<_>>().join("; "))
-    };
+    let is_current = reason == Reason::Current;
+    let named = standings.iter().filter(|(_, it)| it.reason == reason && !(is_current && it.message.is_empty()));
+    let message = named.take(VOLUMES_NAMED).map(describe).collect::<Vec<_>>().join("; ");
+    let message = if message.is_empty() { Condition::ALL_DELIVERED.into() } else { message };
+    let status = if is_current { "True" } else { "False" };
     Some(Condition { status: status.into(), reason: reason.to_string(), message, ..Condition::default() })
 }
 

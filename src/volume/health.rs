@@ -110,6 +110,15 @@ impl Health {
         }
     }
 
+    /// What is left out now, or nothing.
+    pub fn skipped(&self) -> String {
+        match (self.skipped.first(), self.skipped.len()) {
+            (None, _) => String::new(),
+            (Some(only), 1) => only.clone(),
+            (Some(first), _) => format!("{first}. The pod's events have more"),
+        }
+    }
+
     /// Tells of each file or object that is newly left out. The volume is current all the same.
     pub fn set_skipped(&mut self, context: &Context, target: &Target, pod: &Pod, skipped: BTreeSet<String>) {
         let before = std::mem::replace(&mut self.skipped, skipped);

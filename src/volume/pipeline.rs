@@ -48,6 +48,8 @@ pub(super) struct Rendition {
 #[derive(Default)]
 pub(super) struct Holdings {
     pub members: Arc<Members>,
+    /// Only if a selected object may have to keep its files.
+    pub files: Arc<Files>,
     /// The budget's room for its next version.
     pub reserved: u64,
 }
@@ -73,7 +75,7 @@ impl Pipeline {
         pod: &Arc<Pod>,
         volume: &str,
         tokens: &Tokens,
-        Holdings { members, reserved }: Holdings,
+        Holdings { members, files: held, reserved }: Holdings,
     ) -> Result<Readiness, Error> {
         self.versions = self.sources.versions(pod);
         if let Some(rendition) = self.revise(spec, pod, volume, tokens) {
@@ -81,7 +83,7 @@ impl Pipeline {
             return Ok(Readiness::Ready(rendition));
         }
         let Some(inputs) = self.sources.inputs(pod.clone(), volume, tokens) else { return Ok(Readiness::Unread) };
-        let resolved = self.resolver.render(spec, Inputs { members, ..inputs }, reserved).await;
+        let resolved = self.resolver.render(spec, Inputs { members, held, ..inputs }, reserved).await;
         self.versions.extend(self.resolver.versions());
         let Resolved { rendered, charge } = resolved?;
         let Rendered { files: Some(files), warnings, members, effort, overlap, .. } = rendered else {

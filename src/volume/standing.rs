@@ -13,7 +13,7 @@ use crate::{
 #[derive(Clone, Default)]
 pub(super) struct Standing {
     pub reason: Reason,
-    /// The cause and the fix, unless it is current.
+    /// The cause and the fix. If it is current, what it leaves out.
     pub message: String,
     /// The versions that the reason is about.
     pub sources: Vec<SourceVersion>,

@@ -71,10 +71,19 @@ fn selected_objects_come_and_go_as_plain_files_for_a_program_that_walks_the_tree
     team.apply(&boards.collect::<Vec<_>>());
     pod.sees("dashboards/team-b39-x.json", "{}");
 
+    for (name, text) in [("b38", "{oops"), ("b39", "[]")] {
+        team.kubectl(&["patch", "configmap", name, "-p", &json!({"data": {"x.json": text}}).to_string()]);
+    }
+    pod.sees("dashboards/team-b39-x.json", "[]");
+    assert_eq!(pod.read("dashboards/team-b38-x.json").unwrap(), "{}");
+    space.event("dashboards", r#"kept the last good files of configMap "b38" in namespace "team""#);
+    let waited = cluster(&["run", "sh", "-c", r#""$0" wait -n dashboards pod/dashboards --settle 0s 2>&1"#, BINARY]);
+    assert!(waited.contains(r#"note: volume "dashboards": kept the last good files of configMap "b38""#), "{waited}");
+
     // A new pod's first list is several pages long.
     space.kubectl(&["delete", "pod", "dashboards"]);
     let pod = space.example("dashboards", &[]);
-    assert_eq!(walk().lines().count(), 41);
+    assert!(walk().lines().count() == 40 && !walk().contains("b38"));
     space.kubectl(&["label", "configmap", "web", "dashboard-"]);
     pod.loses("dashboards/shop");
     team.kubectl(&["delete", "configmap", "b39"]);

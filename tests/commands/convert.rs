@@ -215,3 +215,20 @@ fn reloaders_exclusions_count_only_on_the_workload() {
         assert_eq!(convert(&[], &workload.to_string()).0.contains("\"configmap.reloader.stakater.com/reload"), is_told);
     }
 }
+
+#[test]
+fn json_objects_in_a_row_stay_that_and_get_their_grants_in_the_same_form() {
+    let first = r#"{"kind": "ConfigMap", "metadata": {"name": "app"}, "data": {"a": "\ud83d\ude00"}}"#;
+    let (out, _) = convert(&[], &format!("{first}\n{:#}", pod(app())));
+    let objects: Vec<Value> = serde_json::Deserializer::from_str(&out).into_iter().map(Result::unwrap).collect();
+    assert!(out.starts_with(first) && objects[1]["spec"]["volumes"][0] == ours(), "{out}");
+    assert!(objects.iter().map(|object| &object["kind"]).eq(["ConfigMap", "Pod", "Role", "RoleBinding"].iter()));
+}
+
+#[test]
+fn layouts_that_only_go_yaml_takes_keep_their_comments() {
+    let text = "apiVersion: v1\nkind: Pod # é\nmetadata: &m {name: web}\nspec:\n  volumes: &v [\n\t{name: v, configMap: {name: app}}\n  ]# end\n";
+    let (out, _) = convert(&[], &format!("\u{feff}kind: A\n---\n\u{feff}{text}"));
+    assert!(out.contains("# é") && out.contains("]# end"), "{out}");
+    assert_eq!(documents(&out)[1]["spec"]["volumes"][0], ours());
+}

@@ -2,6 +2,7 @@
 
 mod admission;
 mod adopt;
+mod agreement;
 mod check;
 mod convert;
 mod docs;

@@ -21,15 +21,30 @@ fn each_format_passes_what_is_valid_and_gives_the_line_of_what_is_not() {
     for (format, valid, invalid) in [
         (
             "json",
-            &["{\"a\": [1e999, null]}\r\n", "1"][..],
+            &["{\"a\": [1e999, null]}\r\n", "1", "\u{feff}{}"][..],
             &["{\n\"hunter2\": 1,}", "{}\n{}", "\n", "[\n\"\u{0}\"]"][..],
         ),
         (
             "yaml",
-            &["", "\u{feff}a: &x 1\nb: *x\n---\n- !Ref c"],
-            &["a: 1\n@hunter2: 2", "a: 1\nb: *hunter2", "a:\n\t- b: c: d"],
+            &[
+                "",
+                "\u{feff}a: &x 1\nb: *x\n---\n- !Ref c",
+                "a: [\n\t1\n]\nb: |\n  c",
+                "a: &x {b: 1}\nc: {<<: *x, b: 2}",
+            ],
+            &[
+                "a: 1\n@hunter2: 2",
+                "a: 1\nb: *hunter2",
+                "a:\n\t- b: c: d",
+                "hunter2: 1\nhunter2: 2",
+                "a: 1\nb: \x1b[0m",
+                "a: 1\nb: {{ .Values.x }}",
+                "a: 1\nb: [http://c/?d]",
+                "a: 1\nb: [!c, d]",
+                "a: 1\n<<: b",
+            ],
         ),
-        ("toml", &["", "[a]\nb = 1979-05-27"], &["hunter2 = 1\nhunter2 = 2", "a = 1\nb = hunter2"]),
+        ("toml", &["", "\u{feff}[a]\nb = 1979-05-27"], &["hunter2 = 1\nhunter2 = 2", "a = 1\nb = hunter2"]),
     ] {
         let checks = format!("- syntax: {{path: file, format: {format}}}");
         for text in valid {
@@ -82,7 +97,8 @@ fn a_key_must_match_the_first_certificate() {
             (&*certificate, &*other_key, "does not match"),
             (&format!("{other}{certificate}"), &key, "does not match"),
             (&certificate[..200], &key, "cut short"),
-            (&certificate, "", "the key is not in PEM"),
+            (&format!("{}{other}", certificate.trim_end()), &key, "lacks a line break"),
+            (&certificate, "", "the key file holds no private key"),
         ] {
             assert!(check(certificate, key).unwrap().contains(text));
         }
@@ -99,4 +115,17 @@ fn keys_as_openssl_writes_them_are_understood() {
         let data = json!({"both.pem": String::from_utf8(both).unwrap()});
         assert_eq!(refusal("Secret", &data, "- keyPair: {certificate: both.pem, key: both.pem}"), None, "{make_key}");
     }
+}
+
+#[test]
+fn a_selected_object_that_fails_is_left_out_whole_and_takes_no_other_objects_path() {
+    let object = |name, data| json!({"kind": "ConfigMap", "metadata": {"name": name}, "data": data});
+    let attributes =
+        json!({"sources": "- configMap: {selector: {}}", "validate": "syntax: {path: '*.json', format: json}"});
+    let volume = json!({"name": "v", "csi": {"driver": "projector.csi", "volumeAttributes": attributes}});
+    let broken = object("a", json!({"both.json": "1", "own.json": "{", "own.txt": ""}));
+    let ran = run(&["render", "-"], format!("{volume}{broken}{}", object("b", json!({"both.json": "22"}))));
+    assert!(ran.ok && ran.out.ends_with("both.json (2 bytes)\n    | 22\n") && !ran.out.contains("own"), "{}", ran.out);
+    let warning = r#"skipped configMap "a" in namespace "default": "own.json" is not valid JSON at line 1"#;
+    assert!(ran.err.contains(warning) && ran.err.lines().count() == 1, "{}", ran.err);
 }

@@ -147,3 +147,75 @@ async fn a_check_that_was_cut_short_and_then_passes_keeps_nothing_out() {
         pod.sees("v/key", "two").await;
     }
 }
+
+#[tokio::test]
+#[ignore = "needs root"]
+async fn a_selected_object_that_fails_keeps_its_last_good_files_and_holds_back_no_other() {
+    let mut driver = Driver::with(&["--pod-condition"]).await;
+    for updates in ["atomic", "perFile", "inPlace"] {
+        let checks = "syntax: {path: '*.json', format: json}";
+        let attributes = json!({"sources": "- secret: {selector: {}}", "updates": updates, "validate": checks});
+        driver.secret("shop", "a", json!({"a.json": "1", "a.txt": "1"}));
+        driver.secret("shop", "b", json!({"b.json": "1"}));
+        let pod = driver.pod_with(&["v"]);
+        driver.publish(&pod, "v", attributes.clone()).await.unwrap();
+        driver.secret("shop", "a", json!({"a.json": "hunter2", "a.txt": "2", "new.txt": "2"}));
+        driver.secret("shop", "b", json!({"b.json": "2"}));
+        pod.has("v", json!({"a.json": "1", "a.txt": "1", "b.json": "2"})).await;
+        let report = r#"kept the last good files of secret "a" in namespace "shop": "a.json" is not valid JSON"#;
+        driver.event("FilesSkipped", report).await;
+        assert!(!(driver.condition(&pod, "Current", report).await + &driver.log()).contains("hunter2"));
+
+        driver.kill();
+        driver.secret("shop", "b", json!({"b.json": "3"}));
+        driver.start().await;
+        pod.has("v", json!({"a.json": "1", "a.txt": "1", "b.json": "3"})).await;
+        let new = driver.pod("shop", "new");
+        driver.publish(&new, "v", attributes).await.unwrap();
+        assert_eq!(new.files("v"), json!({"b.json": "3"}));
+
+        driver.secret("shop", "a", json!({"a.json": "4"}));
+        new.has("v", json!({"a.json": "4", "b.json": "3"})).await;
+        driver.condition(&pod, "Current", "every volume").await;
+        driver.secret("shop", "b", json!({"b.json": "{"}));
+        driver.condition(&pod, "Current", r#"secret "b""#).await;
+        driver.api.state().delete("secrets", "shop", "b");
+        for pod in [pod, new] {
+            pod.has("v", json!({"a.json": "4"})).await;
+            driver.unpublish(&pod, "v").await.unwrap();
+            driver.delete(&pod);
+        }
+        driver.api.state().events.clear();
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs root"]
+async fn a_selected_object_that_takes_too_long_to_parse_holds_back_no_other() {
+    let driver = Driver::with(&["--template-time=1s"]).await;
+    driver.config_map(
+        "shop",
+        "a",
+        json!({"a": format!("{}{}{}", "[".repeat(990), "1,".repeat(500_000), "]".repeat(990))}),
+    );
+    driver.config_map("shop", "b", json!({"b": "1"}));
+    let pod = driver.pod("shop", "web");
+    let attributes = json!({"sources": "- configMap: {selector: {}}", "validate": "- syntax: {path: '*', format: yaml}\n".repeat(16)});
+    driver.publish(&pod, "v", attributes).await.unwrap();
+    assert_eq!(pod.files("v"), json!({"b": "1"}));
+    driver.event("FilesSkipped", "--template-time").await;
+}
+
+#[tokio::test]
+#[ignore = "needs root"]
+async fn attributes_on_which_the_yaml_parser_panics_are_only_refused() {
+    let driver = Driver::new().await;
+    let pod = driver.usual_pod().await;
+    assert_refused(
+        driver.publish(&pod, "w", json!({"sources": "[!a, b]"})).await,
+        Code::InvalidArgument,
+        "a tag needs",
+    );
+    driver.serves(&pod).await;
+    assert!(!driver.log().contains("panic"));
+}

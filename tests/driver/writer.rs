@@ -21,7 +21,7 @@ fn any_files() -> impl Strategy<Value = Files> {
             for (path, data, mode, uid, gid) in entries {
                 let _ = files.insert(
                     path.parse().unwrap(),
-                    File { data: data.into(), mode, uid, gid, is_link: false, secret: false },
+                    File { data: data.into(), mode, uid, gid, is_link: false, secret: false, is_selected: false },
                 );
             }
             files

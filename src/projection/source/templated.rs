@@ -2,7 +2,7 @@
 
 use super::{Listed, Place, Source, render_all};
 use crate::{
-    model::{FilePath, Kind, Pod, quote},
+    model::{FilePath, Kind, Pod, decode, quote},
     projection::{
         Answer, Ask, Effort, Inputs, KeyRef, Needs, Planned, RenderError, TemplateText,
         field::{Field, SpecError},
@@ -59,7 +59,7 @@ impl Templated {
             TemplateText::From(key) => {
                 let data = key.value(inputs)?;
                 output.spend(effort(data.len()))?;
-                let text = str::from_utf8(&data).map_err(|_| {
+                let text = decode(&data).ok_or_else(|| {
                     let query = key.query(&inputs.pod);
                     RenderError::Invalid(format!(
                         "the key {} of {query} is no template; save it as UTF-8",

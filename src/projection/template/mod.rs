@@ -1,6 +1,8 @@
 //! The template language. A template is a tenant's program: the driver runs this in a child process only.
 
+mod data;
 mod filters;
+mod json;
 mod names;
 mod reading;
 #[cfg(test)]
@@ -62,7 +64,9 @@ pub fn evaluate(job: &Job) -> Result<String, String> {
         Value::from(input.files.iter().map(|(path, data)| (path.clone(), value(data))).collect::<BTreeMap<_, _>>())
     };
     let context: BTreeMap<_, _> = job.inputs.iter().map(|(name, input)| (name.clone(), map(input))).collect();
-    template.render(context).map_err(|error| {
+    let output = template.render(context);
+    let tags = data::check_no_tag_was_lost();
+    output.and_then(|output| tags.map(|()| output)).map_err(|error| {
         use ErrorKind::{UndefinedError, UnknownFilter, UnknownFunction, UnknownTest};
         let is_about_a_name = matches!(error.kind(), UndefinedError | UnknownFilter | UnknownFunction | UnknownTest);
         let named = job.unknown_name(&environment, &template, error.line()).filter(|_| is_about_a_name);

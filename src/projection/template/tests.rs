@@ -33,7 +33,8 @@ fn filters_quote_for_each_format() {
         ("db.password | toyaml", r#""hunter2 \"/\\\n\u0085""#),
         ("db.password | urlencode", "hunter2%20%22%2F%5C%0A%C2%85"),
         ("db['raw.bin'] | b64encode", "/w=="),
-        ("'aGk=' | b64decode", "hi"),
+        ("'\u{feff}aG\r\nk=\n' | b64decode", "hi"),
+        ("{'a': [1, {}], 2: []} | tojson(indent=1)", "{\n \"2\": [],\n \"a\": [\n  1,\n  {}\n ]\n}"),
         ("db.absent | default('<none>')", "<none>"),
         ("'abc' | sha256", "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad"),
         ("db.awkward | toproperties", r#"\ a'b"c\\\ $HOME\ `x`\ \=\:\#\!\n\t\u00E9\uD83D\uDE00"#),
@@ -66,11 +67,15 @@ fn structured_text_is_read_merged_and_written() {
             "db.base | fromyaml | merge(db.over | fromyaml) | tojson",
             r#"{"a": {"b": 1, "c": [3], "f": 1.5}, "e": null}"#,
         ),
-        ("{'a': 1} | merge({'b': none, 'c': {'d': none, 'e': 2}}) | tojson", r#"{"a": 1, "c": {"e": 2}}"#),
+        (
+            "{'a': 1} | merge({'b': none, 'c': {'d': none, 'e': 2}}) | tojson",
+            r#"{"a": 1, "b": null, "c": {"d": null, "e": 2}}"#,
+        ),
+        ("{'a': none, 'b': 1} | merge({'a': none, 'b': none}) | tojson", r#"{"a": null}"#),
         ("'' | fromyaml | merge({'a': 1}, '# nothing' | fromyaml, {'a': {'b': 2}}) | tojson", r#"{"a": {"b": 2}}"#),
         (
             "'[no, true, 0644, 0x1F, 0o17, -3, 1e3, 1.10.2, \"1\", nan, e, 1_000]' | fromyaml | tojson",
-            r#"["no", true, "0644", 31, 15, -3, 1000.0, "1.10.2", "1", "nan", "e", "1_000"]"#,
+            r#"["no", true, "0644", 31, 15, -3, 1e3, "1.10.2", "1", "nan", "e", "1_000"]"#,
         ),
         ("'{a: &x {b: 1}, c: {<<: *x, d: 2}}' | fromyaml | tojson", r#"{"a": {"b": 1}, "c": {"b": 1, "d": 2}}"#),
         ("db.toml | fromtoml | totoml == db.toml | string", "True"),
@@ -78,6 +83,37 @@ fn structured_text_is_read_merged_and_written() {
     ] {
         assert_eq!(value(expression), output, "{expression}");
     }
+}
+
+#[test]
+fn digits_types_of_keys_and_tags_are_kept_or_the_template_fails() {
+    let numbers =
+        "[0.9090909090909091, 1.10, -0, 1e999, 3.14159265358979323846, 1234567890123456789012345678901234567890]";
+    let typed = "{2020-01-01: [0644, 1_000, .inf, 0x1F], 80: !secret \"a\", \"81\": \"yes\", on: [no, !!binary \"aGk=\", !A {\"b\": 1}]}";
+    for (text, filters, output) in [
+        (numbers, "fromjson | tojson", numbers),
+        (numbers, "fromyaml | toyaml", numbers),
+        (numbers, "fromjson | last", "1234567890123456789012345678901234567890"),
+        (numbers, "fromjson | first * 11", "10.0"),
+        (numbers, "fromjson | last | float > 1", "True"),
+        ("v: 1.10", "fromyaml | merge({}) | toproperties", "v=1.10\n"),
+        (typed, "fromyaml | merge({}) | toyaml", typed),
+        ("{80: a, b: !!str 1}", "fromyaml | merge({'80': 'c'}) | toyaml", r#"{80: "c", "b": "1"}"#),
+        ("{80: a, true: b}", "fromyaml | tojson", r#"{"80": "a", "true": "b"}"#),
+        ("{80: a}", "fromyaml | items | list | toyaml", r#"[[80, "a"]]"#),
+        ("{a: [1, b]}", "fromyaml", "{'a': [1, 'b']}"),
+        ("\u{feff}1\n", "int", "1"),
+    ] {
+        assert_eq!(value(&format!("'{text}' | {filters}")), output, "{filters}");
+    }
+    for filters in ["tojson", "totoml", "toshell", "toproperties", "first | upper", "items | list | first | join"] {
+        let text = if filters.starts_with("first") { "\n- !hunter2 a" } else { "\np: !hunter2 a" };
+        let job = Job { is_text_secret: true, ..job(&format!("{{{{ {text:?} | fromyaml | {filters} }}}}")) };
+        let error = evaluate(&job).unwrap_err();
+        assert!(error.contains("a tag at its line 2") && !error.contains("hunter2"), "{filters}: {error}");
+    }
+    assert!(run(&format!("{{{{ '{numbers}' | fromjson | totoml }}}}")).unwrap_err().contains("more digits"));
+    assert!(run("{{ 'a = inf' | fromtoml | tojson }}").unwrap_err().contains("no infinity"));
 }
 
 #[test]

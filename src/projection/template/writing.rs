@@ -1,60 +1,61 @@
 //! A template's values as TOML, as words for a shell, and as Java properties.
 
-use minijinja::{Error, Value, value::ValueKind};
+use minijinja::{Error, value::ValueKind};
 
-use super::{
-    filters::{entries, refuse},
-    reading::Date,
-};
+use super::{data::Data, filters::refuse, reading::is_json_number};
 
 /// As JSON would spell it, but for the quotes. None is nothing.
-fn word(value: &Value, filter: &str) -> Result<String, Error> {
-    match value.kind() {
-        ValueKind::None => Ok(String::new()),
-        ValueKind::Bool => Ok(value.is_true().to_string()),
-        ValueKind::Number | ValueKind::String | ValueKind::Plain => Ok(value.to_string()),
-        ValueKind::Bytes => Err(refuse(format!("{filter} takes no binary data; use b64encode first"))),
+pub(super) fn word(data: &Data, filter: &str) -> Result<String, Error> {
+    match data {
+        Data::Plain(_, spelling) | Data::Digits(spelling) if is_json_number(spelling) => Ok(spelling.to_string()),
+        Data::Scalar(value) | Data::Plain(value, _) => match value.kind() {
+            ValueKind::None => Ok(String::new()),
+            ValueKind::Bool => Ok(value.is_true().to_string()),
+            ValueKind::Bytes => Err(refuse(format!("{filter} takes no binary data; use b64encode first"))),
+            _ => Ok(value.to_string()),
+        },
+        Data::Date(date) => Ok(date.to_string()),
+        Data::Tagged(tagged) => Err(tagged.error()),
         _ => Err(refuse(format!("{filter} cannot write a list or a map in this place"))),
     }
 }
 
 /// A map is a whole document, and anything else one value.
-pub(super) fn toml(value: &Value) -> Result<String, Error> {
-    match to_toml(value)? {
+pub(super) fn toml(data: &Data) -> Result<String, Error> {
+    match to_toml(data)? {
         toml::Value::Table(table) => toml::to_string(&table).map_err(|_| refuse("TOML cannot hold this value")),
         value => Ok(value.to_string()),
     }
 }
 
-fn to_toml(value: &Value) -> Result<toml::Value, Error> {
-    if let Some(Date(date)) = value.downcast_object_ref() {
-        return Ok((*date).into());
-    }
-    Ok(match value.kind() {
-        ValueKind::None => return Err(refuse("TOML has no null; leave the key out")),
-        ValueKind::Bool => value.is_true().into(),
-        ValueKind::Number if value.is_integer() => {
-            value.as_i64().ok_or_else(|| refuse("TOML has no integers beyond 64 bits"))?.into()
+fn to_toml(data: &Data) -> Result<toml::Value, Error> {
+    let too_long = || refuse("a number has more digits than TOML's 64 bits can hold; put it in quotes");
+    Ok(match data {
+        Data::Date(date) => (*date).into(),
+        Data::Digits(_) => return Err(too_long()),
+        Data::Scalar(value) | Data::Plain(value, _) => match value.kind() {
+            ValueKind::None => return Err(refuse("TOML has no null; leave the key out")),
+            ValueKind::Bool => value.is_true().into(),
+            ValueKind::Number if value.is_integer() => value.as_i64().ok_or_else(too_long)?.into(),
+            ValueKind::Number => f64::try_from(value.clone())?.into(),
+            _ => word(data, "totoml")?.into(),
+        },
+        Data::List(items) => toml::Value::Array(items.iter().map(to_toml).collect::<Result<_, _>>()?),
+        Data::Map(entries) => {
+            let entry = |(key, value): &(Data, Data)| Ok((word(key, "totoml")?, to_toml(value)?));
+            toml::Value::Table(entries.values().map(entry).collect::<Result<_, Error>>()?)
         }
-        ValueKind::Number => f64::try_from(value.clone())?.into(),
-        ValueKind::Seq | ValueKind::Iterable => {
-            toml::Value::Array(value.try_iter()?.map(|item| to_toml(&item)).collect::<Result<_, _>>()?)
-        }
-        ValueKind::Map => {
-            let entry = |(key, value)| Ok((word(&key, "totoml")?, to_toml(&value)?));
-            toml::Value::Table(entries(value)?.into_iter().map(entry).collect::<Result<_, Error>>()?)
-        }
-        _ => word(value, "totoml")?.into(),
+        Data::Tagged(tagged) => return Err(tagged.error()),
     })
 }
 
 /// One word for a POSIX shell. A list is several, and a map is a line `NAME=word` for each key.
-pub(super) fn shell(value: &Value) -> Result<String, Error> {
-    let quoted = |value: &Value| match word(value, "toshell")? {
+pub(super) fn shell(data: &Data) -> Result<String, Error> {
+    let quoted = |data: &Data| match word(data, "toshell")? {
         text if text.contains('\0') => Err(refuse("a shell's word cannot hold a NUL byte")),
         text => Ok(format!("'{}'", text.replace('\'', r"'\''"))),
     };
-    let assignment = |(name, value): &(Value, Value)| {
+    let assignment = |(name, value): &(Data, Data)| {
         let name = word(name, "toshell")?;
         let is_a_name = name.starts_with(|c: char| !c.is_ascii_digit())
             && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
@@ -63,37 +64,33 @@ pub(super) fn shell(value: &Value) -> Result<String, Error> {
         }
         Ok(format!("{name}={}\n", quoted(value)?))
     };
-    match value.kind() {
-        ValueKind::Map => entries(value)?.iter().map(assignment).collect(),
-        ValueKind::Seq | ValueKind::Iterable => {
-            Ok(value.try_iter()?.map(|item| quoted(&item)).collect::<Result<Vec<_>, _>>()?.join(" "))
-        }
-        _ => quoted(value),
+    match data {
+        Data::Map(entries) => entries.values().map(assignment).collect(),
+        Data::List(items) => Ok(items.iter().map(quoted).collect::<Result<Vec<_>, _>>()?.join(" ")),
+        _ => quoted(data),
     }
 }
 
 /// One key or value. A map is a line for each value, under a key such as `a.b[0]`.
-pub(super) fn properties(value: &Value) -> Result<String, Error> {
-    if value.kind() != ValueKind::Map {
-        return word(value, "toproperties").map(|text| escape_property(&text));
-    }
+pub(super) fn properties(data: &Data) -> Result<String, Error> {
+    let Data::Map(entries) = data else { return word(data, "toproperties").map(|text| escape_property(&text)) };
     let mut lines = String::new();
-    for (key, value) in entries(value)? {
-        add_properties(&word(&key, "toproperties")?, &value, &mut lines)?;
+    for (key, value) in entries.values() {
+        add_properties(&word(key, "toproperties")?, value, &mut lines)?;
     }
     Ok(lines)
 }
 
-fn add_properties(key: &str, value: &Value, lines: &mut String) -> Result<(), Error> {
-    match value.kind() {
-        ValueKind::Map => entries(value)?.iter().try_for_each(|(inner, value)| {
+fn add_properties(key: &str, data: &Data, lines: &mut String) -> Result<(), Error> {
+    match data {
+        Data::Map(entries) => entries.values().try_for_each(|(inner, value)| {
             add_properties(&format!("{key}.{}", word(inner, "toproperties")?), value, lines)
         }),
-        ValueKind::Seq | ValueKind::Iterable => {
-            value.try_iter()?.enumerate().try_for_each(|(i, item)| add_properties(&format!("{key}[{i}]"), &item, lines))
+        Data::List(items) => {
+            items.iter().enumerate().try_for_each(|(i, item)| add_properties(&format!("{key}[{i}]"), item, lines))
         }
         _ => {
-            *lines += &format!("{}={}\n", escape_property(key), escape_property(&word(value, "toproperties")?));
+            *lines += &format!("{}={}\n", escape_property(key), escape_property(&word(data, "toproperties")?));
             Ok(())
         }
     }

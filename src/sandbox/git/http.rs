@@ -14,6 +14,7 @@ use ureq::{
 
 use super::{DownloadRequest, Error, GitFault, own_roots::OwnRoots};
 use crate::model::RepositoryUrl;
+use crate::sandbox::pem;
 
 const DISCOVERY: &str = "/info/refs?service=git-upload-pack";
 const MAX_REDIRECTS: usize = 5;
@@ -35,9 +36,10 @@ fn agent(request: &DownloadRequest) -> Result<Agent, Error> {
     let config = Agent::config_builder().tls_config(tls).proxy(proxy).max_redirects(0).http_status_as_error(false);
     // Some hosts serve git only to an agent whose name starts like this.
     let config = config.user_agent("git/csi-projector").build();
-    let Some(pem) = &request.ca_bundle else { return Ok(config.into()) };
-    let roots = OwnRoots::new(pem)
-        .ok_or(Error::new(GitFault::NotFound, "the caBundle holds no PEM certificate; correct it"))?;
+    let Some(text) = &request.ca_bundle else { return Ok(config.into()) };
+    let invalid = |why: &str| Error::new(GitFault::NotFound, format!("the caBundle {why}"));
+    let roots = OwnRoots::new(pem::roots(text).map_err(|why| invalid(&why))?);
+    let roots = roots.ok_or_else(|| invalid("holds no certificate that TLS can use; correct it"))?;
     let connector = ().chain(ConnectProxyConnector::default()).chain(TcpConnector::default()).chain(roots);
     Ok(Agent::with_parts(config, connector, DefaultResolver::default()))
 }

@@ -4,6 +4,8 @@ use aws_lc_rs::hmac;
 use base64::{Engine, engine::general_purpose::STANDARD};
 use wildmatch::WildMatch;
 
+use crate::model::without_bom;
+
 /// Each with its kind, such as `ssh-ed25519`, and as it goes over the wire.
 pub(super) struct KnownKeys(Vec<(String, Vec<u8>)>);
 
@@ -13,7 +15,9 @@ impl KnownKeys {
         let name = if port == 22 { host.to_owned() } else { format!("[{host}]:{port}") };
         let mut keys = Vec::new();
         let mut revoked = Vec::new();
-        for line in String::from_utf8_lossy(file).lines().filter(|line| !line.trim_start().starts_with('#')) {
+        for line in
+            String::from_utf8_lossy(without_bom(file)).lines().filter(|line| !line.trim_start().starts_with('#'))
+        {
             match line.split_whitespace().take(4).collect::<Vec<_>>()[..] {
                 ["@revoked", hosts, _, key] if is_listed(&name, hosts) => revoked.extend(STANDARD.decode(key)),
                 [hosts, kind, key, ..] if !hosts.starts_with('@') && is_listed(&name, hosts) => {

@@ -18,7 +18,7 @@ use tokio_rustls::rustls::{
         danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
         verify_server_name,
     },
-    pki_types::{CertificateDer, ServerName, UnixTime, pem::PemObject},
+    pki_types::{CertificateDer, ServerName, UnixTime},
     server::ParsedCertificate,
 };
 use ureq::unversioned::transport::{
@@ -37,9 +37,8 @@ struct Verifier {
 }
 
 impl OwnRoots {
-    /// `None` if it holds no certificate.
-    pub fn new(pem: &[u8]) -> Option<Self> {
-        let bundle: Vec<_> = CertificateDer::pem_slice_iter(pem).flatten().collect();
+    /// `None` if none of them can be used.
+    pub fn new(bundle: Vec<CertificateDer<'static>>) -> Option<Self> {
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(bundle.iter().cloned());
         let by_chain = WebPkiServerVerifier::builder_with_provider(roots.into(), tls::provider()).build().ok()?;

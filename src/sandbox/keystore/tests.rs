@@ -1,10 +1,11 @@
 //! OpenSSL makes the inputs, and it and Java's keytool read the result.
 
-use std::{fs, process::Command};
+use std::{collections::BTreeSet, fs, process::Command};
 
 use bytes::Bytes;
 
-use super::*;
+use super::{KeystoreJob, make};
+use crate::projection::KeyPair;
 
 /// A directory with a root `ca`, and an issuer `sub` under that.
 struct Pki(tempfile::TempDir);
@@ -107,7 +108,7 @@ fn what_cannot_work_is_refused_by_name() {
     for (job, fault) in [
         (with_pair(&|pair| pair.key = pki.read("ca.key")), "does not match"),
         (with_pair(&|pair| pair.key = encrypted.clone()), "is encrypted"),
-        (with_pair(&|pair| pair.chain.truncate(pair.chain.len() - 100)), "certificate holds no certificate in PEM"),
+        (with_pair(&|pair| pair.chain.truncate(pair.chain.len() - 100)), "that is cut short"),
         (KeystoreJob { trust: vec![pki.read("ca.crt"), garbled.into()], ..good.clone() }, "trust[1]"),
         (KeystoreJob { trust: vec![Bytes::new()], ..good.clone() }, "trust[0]"),
         (KeystoreJob { password: Some(Bytes::new()), ..good.clone() }, "the password is empty"),

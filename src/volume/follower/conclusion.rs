@@ -91,7 +91,7 @@ impl Follower {
                     }
                     Progress::Done => {
                         let finding = self.restarts.as_ref().and_then(|check| check.finding.clone());
-                        finding.unwrap_or((Reason::Current, String::new()))
+                        finding.unwrap_or_else(|| (Reason::Current, self.health.skipped()))
                     }
                     Progress::Underway(message) => (Reason::Pending, message),
                     Progress::Failing(why) | Progress::Fatal(why) => {

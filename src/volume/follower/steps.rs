@@ -48,10 +48,12 @@ impl Follower {
     /// `None` while it waits for a list or an answer, which will wake the volume.
     pub(super) async fn render(&mut self, work: &Work<'_>) -> Result<Option<Rendition>, Error> {
         self.subscribe(work).await?;
+        let files =
+            if work.spec.examines_selected() { self.with_files(work, |files| files).await? } else { Arc::default() };
         let Phase::Following { pipeline, .. } = &mut self.phase else { return Ok(None) };
         pipeline.sources.follow();
         self.heard_at = self.shared.wakeup.take_time();
-        let holdings = Holdings { members: self.members.clone(), reserved: work.content.lock().reserved() };
+        let holdings = Holdings { members: self.members.clone(), files, reserved: work.content.lock().reserved() };
         let outcome = pipeline.render(work.spec, work.pod, self.shared.target.volume(), &self.tokens, holdings).await?;
         Ok(if let Readiness::Ready(rendition) = outcome { Some(rendition) } else { None })
     }
@@ -140,9 +142,13 @@ impl Follower {
 
     /// Of what the volume holds.
     pub(super) async fn digest_of_files(&self, work: &Work<'_>) -> Result<Digest, Error> {
+        self.with_files(work, |files| files.digest()).await
+    }
+
+    async fn with_files<T: Send + 'static>(&self, work: &Work<'_>, look: fn(Arc<Files>) -> T) -> Result<T, Error> {
         let shared = self.shared.clone();
         let content = work.content.clone();
         let updates = work.spec.updates;
-        work.tenant.blocking(move || Ok(content.lock().files(&shared.open_root()?, updates)?.digest())).await
+        work.tenant.blocking(move || content.lock().files(&shared.open_root()?, updates).map(look)).await
     }
 }

@@ -86,7 +86,9 @@ fn decode(mut rest: Bytes) -> Option<Files> {
     files.group = index.group;
     for Entry { path, mode, uid, gid, is_link, bytes } in index.files {
         let data = (bytes <= rest.len()).then(|| rest.split_to(bytes))?;
-        files.insert(path.parse().ok()?, File { data, mode, uid, gid, is_link, secret: true }).ok()?;
+        files
+            .insert(path.parse().ok()?, File { data, mode, uid, gid, is_link, secret: true, is_selected: false })
+            .ok()?;
     }
     Some(files)
 }

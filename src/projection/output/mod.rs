@@ -1,25 +1,29 @@
 //! Where sources put their files while a volume is rendered.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+mod offer;
+
+use std::collections::{BTreeSet, HashMap};
 
 use bytes::Bytes;
 
+pub(super) use self::offer::Skip;
 use super::{
-    Answer, Ask, AskId, Effort, File, Files, Footprint, Inputs, Members, Mode, Overlap, RenderError, VolumeLimit,
+    Answer, Ask, AskId, Effort, File, Files, Footprint, Inputs, Members, Mode, Overlap, RenderError, Spec, Unexamined,
     effort::Meter,
     ownership::{Ownership, RunAs},
-    selection::{Member, Pass},
+    selection::Pass,
 };
-use crate::model::{FilePath, Kind, Object, quote};
+use crate::model::{FilePath, quote};
 
 const MAX_WARNINGS: usize = 20;
 
 #[derive(Default)]
 pub struct Rendered {
-    /// `None` while an ask has no answer.
+    /// `None` while an ask has no answer, or an object no verdict.
     pub files: Option<Files>,
     /// In order, whether answered or not.
     pub asks: Vec<(AskId, Ask)>,
+    pub unexamined: Vec<Unexamined>,
     /// What was skipped, and why.
     pub warnings: BTreeSet<String>,
     /// The selected objects that gave files.
@@ -77,7 +81,11 @@ impl Progress {
 
     pub fn finish(self, files: Files) -> Rendered {
         let effort = Effort { steps: self.meter.used.steps, bytes: self.meter.peak_bytes };
-        Rendered { files: (self.unanswered == 0).then_some(files), effort, ..self.rendered }
+        Rendered {
+            files: (self.unanswered == 0 && self.rendered.unexamined.is_empty()).then_some(files),
+            effort,
+            ..self.rendered
+        }
     }
 }
 
@@ -107,12 +115,6 @@ pub(super) struct Entry {
     pub secret: bool,
 }
 
-/// Why a selected object is skipped.
-pub(super) enum Skip {
-    Invalid(String),
-    NoRoom(String),
-}
-
 /// Where a source stands among the others.
 #[derive(Default)]
 pub(super) struct Slot {
@@ -124,8 +126,9 @@ pub(super) struct Slot {
 }
 
 pub(super) struct Output<'a> {
-    defaults: &'a Defaults,
-    limit: &'a VolumeLimit,
+    spec: &'a Spec,
+    /// Not for a template's input, whose files are not the volume's.
+    examines: bool,
     inputs: &'a Inputs,
     progress: &'a mut Progress,
     files: Files,
@@ -137,10 +140,19 @@ pub(super) struct Output<'a> {
 }
 
 impl<'a> Output<'a> {
-    pub fn new(defaults: &'a Defaults, limit: &'a VolumeLimit, inputs: &'a Inputs, progress: &'a mut Progress) -> Self {
+    pub fn new(spec: &'a Spec, inputs: &'a Inputs, progress: &'a mut Progress) -> Self {
         let mut files = Files::default();
         files.group = inputs.pod.spec.security_context.fs_group;
-        Self { defaults, limit, inputs, progress, files, slot: Slot::default(), pass: Pass::All, ranks: None }
+        Self {
+            spec,
+            examines: spec.validate.checks_data(),
+            inputs,
+            progress,
+            files,
+            slot: Slot::default(),
+            pass: Pass::All,
+            ranks: None,
+        }
     }
 
     /// Call it before any file is added, if [`Self::offer`] will be used.
@@ -202,7 +214,7 @@ impl<'a> Output<'a> {
         }
         self.insert(path, self.file(entry)?)
             .map_err(|clash| RenderError::Invalid(format!("{clash}; change one of the paths")))?;
-        self.limit.check(self.files.footprint()).map_err(too_large)
+        self.spec.limit.check(self.files.footprint()).map_err(too_large)
     }
 
     /// The entry's path in the volume. The inner error is a path that is too long.
@@ -210,109 +222,6 @@ impl<'a> Output<'a> {
         let prefix_bytes = self.slot.prefix.as_ref().map_or(0, |prefix| prefix.as_str().len() + 1);
         self.spend(Effort::path(prefix_bytes + entry.path.as_str().len()))?;
         Ok(entry.path.clone().under(self.slot.prefix.as_ref()))
-    }
-
-    /// Adds one selected object's files if they all fit, and warns of what is left out.
-    ///
-    /// Each of `entries` is made only when it is needed, for `steps_each`.
-    pub fn offer(
-        &mut self,
-        kind: Kind,
-        object: &Object,
-        entries: Result<impl Iterator<Item = Result<Entry, String>>, Skip>,
-        steps_each: usize,
-    ) -> Result<(), RenderError> {
-        let title = || format!("{kind} {:?} in namespace {:?}", object.metadata.name, object.metadata.namespace);
-        self.spend(Effort { steps: 40, bytes: 32 })?;
-        let member = Member::new(self.slot.number, object);
-        let is_member = self.inputs.members.contains(&member);
-        if !self.pass.takes(is_member) {
-            return Ok(());
-        }
-        let bytes_before = self.progress.meter.used.bytes;
-        let is_skipped_whatever_the_others_hold = matches!(entries, Err(Skip::Invalid(_)));
-        let placed = match entries {
-            Ok(entries) => self.place_all(entries, steps_each)?,
-            Err(skip) => Err(skip),
-        };
-        if placed.is_err() {
-            self.progress.meter.used.bytes = bytes_before;
-            self.progress.rendered.overlap.take_if(|_| !is_skipped_whatever_the_others_hold);
-        }
-        match placed {
-            Ok(placed) => {
-                if self.insert_all(placed, title)? > 0 {
-                    self.progress.rendered.members.insert(member);
-                }
-            }
-            Err(Skip::NoRoom(why)) if is_member => {
-                self.progress.lost_a_member = true;
-                return Err(RenderError::TooLarge(format!("{} no longer fits: {why}", title())));
-            }
-            Err(Skip::Invalid(why) | Skip::NoRoom(why)) => self.warn(|| format!("skipped {}: {why}", title())),
-        }
-        Ok(())
-    }
-
-    /// Stops at the first entry that is invalid or does not fit.
-    fn place_all(
-        &mut self,
-        entries: impl Iterator<Item = Result<Entry, String>>,
-        steps_each: usize,
-    ) -> Result<Result<Vec<Entry>, Skip>, RenderError> {
-        let mut placed = Vec::new();
-        let mut footprint = self.files.footprint();
-        let mut directories = HashSet::<Box<str>>::new();
-        for entry in entries {
-            self.spend(Effort::steps(steps_each))?;
-            let mut entry = match entry {
-                Ok(entry) => entry,
-                Err(why) => return Ok(Err(Skip::Invalid(why))),
-            };
-            entry.path = match self.place(&entry)? {
-                Ok(path) => path,
-                Err(why) => return Ok(Err(Skip::Invalid(why))),
-            };
-            footprint += Footprint::of_file(entry.data.len());
-            for directory in self.files.new_directories(&entry.path) {
-                if directories.contains(directory) || footprint.directories > self.limit.files {
-                    break;
-                }
-                self.progress.meter.spend(Effort::directory(directory.len()))?;
-                directories.insert(directory.into());
-                footprint.directories += 1;
-            }
-            if let Err(excess) = self.limit.check(footprint) {
-                return Ok(Err(Skip::NoRoom(format!("the volume would hold {excess}"))));
-            }
-            placed.push(entry);
-        }
-        Ok(Ok(placed))
-    }
-
-    /// Returns how many were inserted.
-    fn insert_all(&mut self, placed: Vec<Entry>, title: impl Fn() -> String) -> Result<usize, RenderError> {
-        let mut inserted = 0;
-        for entry in placed {
-            let path = entry.path.clone();
-            let outcome = match self.ranks.as_ref().and_then(|ranks| ranks.get(&path)) {
-                Some(&rank) if rank >= self.slot.rank => {
-                    self.leave_out(&path, entry.data.len());
-                    Err(format!("the path {path} is taken"))
-                }
-                _ => self.insert(path, self.file(entry)?),
-            };
-            match outcome {
-                Ok(()) => inserted += 1,
-                Err(why) => self.warn(|| {
-                    format!(
-                        "skipped a file of {}: {why}; rename its key, or put {{name}} in the source's path",
-                        title()
-                    )
-                }),
-            }
-        }
-        Ok(inserted)
     }
 
     fn insert(&mut self, path: FilePath, file: File) -> Result<(), String> {
@@ -337,21 +246,29 @@ impl<'a> Output<'a> {
     fn file(&self, Entry { data, access, secret, .. }: Entry) -> Result<File, RenderError> {
         let group = self.files.group;
         let run_as = &self.progress.run_as;
-        let defaults = self.defaults.ownership;
+        let defaults = self.spec.defaults.ownership;
         let owner =
             if access.ownership.uid.is_some() || access.ownership.user.is_some() { access.ownership } else { defaults };
         let stated_uid = owner.uid.map(|id| id.resolve(run_as)).transpose()?;
         let gid = access.ownership.gid.or(defaults.gid).map(|id| id.resolve(run_as)).transpose()?.or(group);
         let uid = stated_uid.or(owner.user).or(run_as.user_of_all.filter(|_| access.is_credential));
         let private = (access.is_credential && uid.or(group).is_some()).then_some(Mode(0o600));
-        let mut mode = access.mode.or(private).unwrap_or(self.defaults.mode).0;
+        let mut mode = access.mode.or(private).unwrap_or(self.spec.defaults.mode).0;
         if group.is_some() && stated_uid.is_none() {
             mode |= 0o440;
         }
         if access.is_executable {
             mode |= (mode & 0o444) >> 2;
         }
-        Ok(File { data, mode, uid: uid.unwrap_or(0), gid: gid.unwrap_or(0), is_link: access.is_link, secret })
+        Ok(File {
+            data,
+            mode,
+            uid: uid.unwrap_or(0),
+            gid: gid.unwrap_or(0),
+            is_link: access.is_link,
+            secret,
+            is_selected: false,
+        })
     }
 
     /// The files that `fill` adds, kept out of the volume. `None` while one of its asks has no answer.
@@ -360,11 +277,12 @@ impl<'a> Output<'a> {
         fill: impl FnOnce(&mut Output) -> Result<(), RenderError>,
     ) -> Result<Option<Files>, RenderError> {
         let unanswered = self.progress.unanswered;
-        let mut inner = Output::new(self.defaults, self.limit, self.inputs, self.progress);
+        let mut inner = Output { examines: false, ..Output::new(self.spec, self.inputs, self.progress) };
         fill(&mut inner)?;
         let files = inner.into_files();
         self.progress.template_inputs += files.footprint();
-        self.limit
+        self.spec
+            .limit
             .check(self.progress.template_inputs)
             .map_err(|excess| RenderError::TooLarge(format!("the templates' inputs hold {excess}")))?;
         Ok((self.progress.unanswered == unanswered).then_some(files))
