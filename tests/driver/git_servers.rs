@@ -298,6 +298,48 @@ async fn openssh_serves_each_kind_of_key_in_both_versions_of_the_protocol() {
 
 #[tokio::test]
 #[ignore = "needs root"]
+async fn a_server_with_few_algorithms_works_as_with_openssh_or_is_told_what_it_lacks() {
+    let git = server();
+    let server = SshServer::start(loopback(), &git);
+    let [private, public] = key_pair("-t ed25519");
+    server.authorize(&public);
+    let dir = tempfile::tempdir().unwrap();
+    // A line of sshd's list of groups, with the prime of 2048 bits from RFC 3526.
+    let prime =
+        "openssl genpkey -genparam -algorithm dh -pkeyopt group:modp_2048 | openssl asn1parse | sed -n '2s/.*://p'";
+    shell(dir.path(), &format!(r#"echo "20200101000000 2 6 100 2047 2 $({prime})" >moduli"#));
+    let small_group =
+        format!("KexAlgorithms diffie-hellman-group-exchange-sha256\nModuliFile {}/moduli", dir.path().display());
+    let driver = allowing(&[&server.origin()], &["--publish-wait=20s"]).await;
+    let pod = driver.pod("shop", "web");
+    let rounds = [
+        ("KexAlgorithms ecdh-sha2-nistp256", None),
+        ("KexAlgorithms ecdh-sha2-nistp384", None),
+        ("KexAlgorithms ecdh-sha2-nistp521\nCiphers aes128-gcm@openssh.com", None),
+        ("KexAlgorithms diffie-hellman-group16-sha512", None),
+        (&small_group, None),
+        ("HostKeyAlgorithms ssh-rsa", Some("only by SHA-1")),
+        ("KexAlgorithms diffie-hellman-group14-sha1", Some("no key exchange in common")),
+    ];
+    for (i, (config, lack)) in rounds.into_iter().enumerate() {
+        server.configure(config);
+        // Equal credentials would share a fetch.
+        let known_hosts = format!("\u{feff}{}# {i}", server.known_host(&server.host_keys[2]));
+        driver.secret(
+            "shop",
+            "git",
+            json!({"ssh-privatekey": format!("\u{feff}{private}"), "known_hosts": known_hosts}),
+        );
+        let published = driver.publish(&pod, "v", repo(&server.url(), "ssh: {secret: git}")).await;
+        match lack {
+            Some(lack) => assert_refused(published, Code::PermissionDenied, lack),
+            None => published.and(driver.unpublish(&pod, "v").await).unwrap(),
+        }
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs root"]
 async fn ssh_needs_an_allowed_url_a_known_host_and_an_authorized_key_and_goes_through_the_proxy() {
     let git = server();
     let server = SshServer::start(loopback(), &git);

@@ -10,15 +10,16 @@ use std::{
 use base64::{Engine, engine::general_purpose::STANDARD};
 use bytes::{Buf, Bytes};
 use russh::{
-    Channel, ChannelMsg, Disconnect,
-    client::{self, Handle, Handler, Msg},
+    AlgorithmKind, Channel, ChannelMsg, Disconnect,
+    client::{self, GexParams, Handle, Handler, Msg},
+    kex,
     keys::{Algorithm, HashAlg, PrivateKey, PrivateKeyWithHashAlg, PublicKeyOrCertificate, decode_secret_key},
 };
 use tokio::{runtime::Runtime, time::timeout};
 use ureq::{Proxy, ProxyProtocol};
 
 use super::{DownloadRequest, Error, GitFault, known_hosts::KnownKeys};
-use crate::model::SshTarget;
+use crate::model::{SshTarget, decode};
 
 /// With the buffer, this bounds what the process holds of an answer.
 const WINDOW_BYTES: u32 = 1 << 20;
@@ -51,12 +52,19 @@ fn unreachable(error: impl std::fmt::Display) -> Error {
 }
 
 fn failed(error: russh::Error) -> Error {
+    let lacks = |what: &str| Error::new(GitFault::Refused, format!("the server {what}; update it, or use https"));
     match error {
-        russh::Error::UnknownKey | russh::Error::NoCommonAlgo { kind: russh::AlgorithmKind::Key, .. } => Error::new(
+        russh::Error::NoCommonAlgo { kind: AlgorithmKind::Key, ours, theirs }
+            if ours.iter().any(|name| name.starts_with("rsa-")) && theirs.iter().any(|name| name == "ssh-rsa") =>
+        {
+            lacks("signs with its RSA key only by SHA-1 (ssh-rsa), which is unsafe")
+        }
+        russh::Error::UnknownKey | russh::Error::NoCommonAlgo { kind: AlgorithmKind::Key, .. } => Error::new(
             GitFault::Refused,
             "the server's key is not the one in knownHosts; find out why before you change that",
         ),
-        russh::Error::NoCommonAlgo { .. } => unreachable("it has no algorithm in common with us"),
+        russh::Error::NoCommonAlgo { kind: AlgorithmKind::Kex, .. } => lacks("has no key exchange in common with us"),
+        russh::Error::NoCommonAlgo { .. } => lacks("has no cipher or MAC in common with us"),
         russh::Error::IO(error) => unreachable(error.kind()),
         // The others can quote what the server sent.
         _ => unreachable("the SSH session failed"),
@@ -65,7 +73,7 @@ fn failed(error: russh::Error) -> Error {
 
 impl Ssh {
     pub fn open(target: &SshTarget, request: &DownloadRequest) -> Result<Self, Error> {
-        let key = str::from_utf8(&request.ssh_key).ok().and_then(|pem| decode_secret_key(pem, None).ok());
+        let key = decode(&request.ssh_key).and_then(|pem| decode_secret_key(&pem, None).ok());
         let no_key = "the SSH key cannot be read; give an Ed25519, ECDSA or RSA private key with no passphrase";
         let key = key.ok_or(Error::new(GitFault::NotFound, no_key))?;
         let known = KnownKeys::find(&request.known_hosts, target.host, target.port);
@@ -153,6 +161,14 @@ fn config(known: &KnownKeys) -> Option<client::Config> {
     let mut config = client::Config::default();
     config.window_size = WINDOW_BYTES;
     config.channel_buffer_size = BUFFERED_PACKETS;
+    // What OpenSSH's client takes too, and the library leaves out.
+    let more = [kex::ECDH_SHA2_NISTP256, kex::ECDH_SHA2_NISTP384, kex::ECDH_SHA2_NISTP521];
+    let exchanges = config.preferred.kex.to_mut();
+    let before_groups = exchanges.iter().position(|name| *name == kex::DH_GEX_SHA256)?;
+    exchanges.splice(before_groups..before_groups, more);
+    exchanges.extend([kex::DH_G16_SHA512, kex::DH_G18_SHA512]);
+    config.gex = GexParams::new(2048, 3072, 8192).ok()?;
+    config.preferred.cipher.to_mut().push(russh::cipher::AES_128_GCM);
     let uses_sha1 = |algorithm: &Algorithm| *algorithm == Algorithm::Rsa { hash: None };
     config.preferred.key.to_mut().retain(|algorithm| !uses_sha1(algorithm) && known.has_kind(&kind(algorithm)));
     (!config.preferred.key.is_empty()).then_some(config)
