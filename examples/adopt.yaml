@@ -1,5 +1,5 @@
 # An ordinary pod, whose ConfigMap volume one annotation makes live, with a reload in place of a sidecar.
-# Needs the chart values nodeAccess and reload.enabled.
+# Needs the chart value reload.enabled.
 apiVersion: v1
 kind: ConfigMap
 metadata: {name: site}

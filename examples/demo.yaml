@@ -1,5 +1,4 @@
 # One ConfigMap in two built-in volumes. The annotation makes one of them live.
-# It needs the chart value nodeAccess, or else a grant for the ConfigMap.
 apiVersion: v1
 kind: ConfigMap
 metadata: {name: greeting}

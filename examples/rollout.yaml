@@ -1,5 +1,5 @@
 # Five nginx replicas that take each edit one at a time. One that nginx cannot parse reaches no pod. One that fails the
-# probe is undone, and goes no further. Needs the chart values nodeAccess, reload.enabled and runtime.socket.
+# probe is undone, and goes no further. Needs the chart values reload.enabled and runtime.socket.
 apiVersion: v1
 kind: ConfigMap
 metadata: {name: web}

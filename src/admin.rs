@@ -18,7 +18,7 @@ const CONNECTIONS: usize = 256;
 const CONNECTION_LIFE: Duration = Duration::from_secs(10);
 
 pub async fn serve(listener: TcpListener, registration: Registration, volumes: Volumes) {
-    let serve = |stream| {
+    let serve = |stream, _| {
         let (registration, volumes) = (registration.clone(), volumes.clone());
         async move {
             let service = service_fn(|request| answer(request, &registration, &volumes));

@@ -4,7 +4,7 @@ use std::{path::PathBuf, str::FromStr, time::Duration};
 
 use tracing::Level;
 
-use crate::model::{Kind, Pod, Query, RepositoryUrl, Size, duration, names};
+use crate::model::{Kind, Query, RepositoryUrl, Size, duration, names};
 
 #[derive(Clone, Debug, clap::Parser)]
 pub struct Options {
@@ -69,10 +69,54 @@ pub struct ClusterOptions {
     pub reconnect_rate: f64,
     #[command(flatten)]
     pub node_access: NodeAccess,
+    /// The controller that relays what a pod's built-in volumes name
+    #[arg(long, value_name = "NAMESPACE/NAME", requires = "relay_token", conflicts_with = "NodeAccess")]
+    pub relay: Option<ControllerName>,
+    /// The driver's token for the audience NAME.NAMESPACE.svc of that controller
+    #[arg(long, value_name = "FILE")]
+    pub relay_token: Option<PathBuf>,
+    #[command(flatten)]
+    pub controller_namespaces: Namespaces,
     #[command(flatten)]
     pub trust: Trust,
     #[command(flatten)]
     pub node_keys: NodeKeys,
+}
+
+/// That of its Service, and of its webhook configurations.
+#[derive(Clone, Debug)]
+pub struct ControllerName {
+    pub namespace: String,
+    pub name: String,
+}
+
+impl ControllerName {
+    /// The name in its certificate, and its audience. Nobody looks it up.
+    pub fn host(&self) -> String {
+        format!("{}.{}.svc", self.name, self.namespace)
+    }
+}
+
+impl FromStr for ControllerName {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (namespace, name) = text.split_once('/').ok_or("write NAMESPACE/NAME")?;
+        Ok(Self { namespace: names::namespace(namespace)?, name: names::object(name)? })
+    }
+}
+
+#[derive(Clone, Debug, Default, clap::Args)]
+pub struct Namespaces {
+    /// The namespaces that the controller serves; by default all
+    #[arg(long = "controller-namespaces", value_name = "NAMESPACES", value_delimiter = ',', value_parser = names::namespace)]
+    pub only: Vec<String>,
+}
+
+impl Namespaces {
+    pub fn has(&self, namespace: &str) -> bool {
+        self.only.is_empty() || self.only.iter().any(|each| each == namespace)
+    }
 }
 
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -98,24 +142,9 @@ pub struct Trust {
     pub secrets: Vec<String>,
 }
 
-/// Whose rights serve a pod in place of its own.
-pub enum Lender {
-    Node,
-    Driver,
-}
-
 impl Trust {
-    /// The API server shows a node whatever any of its pods names, so it is here that pods are kept apart.
-    pub fn lender(&self, query: &Query, pod: &Pod, has_node_access: bool) -> Option<Lender> {
-        if has_node_access && pod.names(query) {
-            Some(Lender::Node)
-        } else {
-            self.covers(query, &pod.metadata.namespace).then_some(Lender::Driver)
-        }
-    }
-
     /// The driver lends its own rights only for a named object in the pod's own, trusted namespace.
-    fn covers(&self, query: &Query, pods_namespace: &str) -> bool {
+    pub fn covers(&self, query: &Query, pods_namespace: &str) -> bool {
         let trusted = if query.kind == Kind::Secret { &self.secrets } else { &self.config_maps };
         query.local_name(pods_namespace).is_some() && trusted.iter().any(|each| each == pods_namespace || each == "*")
     }
@@ -253,8 +282,42 @@ pub struct ControllerOptions {
     /// Port for the webhooks, /healthz and /metrics, over TLS
     #[arg(long, value_name = "PORT", default_value = "10250")]
     pub port: u16,
+    /// Relay to this ServiceAccount of that namespace, which is the driver's, what its nodes may read
+    #[arg(long, value_name = "NAME", value_parser = names::object)]
+    pub relay_for: Option<String>,
+    /// Port for the relay, over TLS
+    #[arg(long, value_name = "PORT", default_value = "9810")]
+    pub relay_port: u16,
+    /// Longest life of a relayed watch, and so how long a node keeps an object that it may no longer read
+    #[arg(long, value_name = "TIME", default_value = "5m", value_parser = duration)]
+    pub watch_timeout: Duration,
+    /// The container's memory limit, of which the relay gets half
+    #[arg(long, env = "MEMORY_LIMIT", value_name = "SIZE", default_value = "1Gi")]
+    pub memory_limit: Size,
+    #[command(flatten)]
+    pub namespaces: Namespaces,
     #[command(flatten)]
     pub admission: AdmissionOptions,
+}
+
+pub struct RelayOptions {
+    pub controller: ControllerName,
+    pub driver_account: String,
+    pub namespaces: Namespaces,
+    pub watch_timeout: Duration,
+    pub memory_limit: Size,
+}
+
+impl ControllerOptions {
+    pub fn relay(&self) -> Option<RelayOptions> {
+        Some(RelayOptions {
+            controller: ControllerName { namespace: self.namespace.clone(), name: self.name.clone() },
+            driver_account: self.relay_for.clone()?,
+            namespaces: self.namespaces.clone(),
+            watch_timeout: self.watch_timeout,
+            memory_limit: self.memory_limit,
+        })
+    }
 }
 
 /// What the webhooks must know of the driver, to tell whether a volume would mount.
@@ -264,7 +327,7 @@ pub struct AdmissionOptions {
     /// The name that pods give in `csi.driver`
     #[arg(long, value_name = "NAME", default_value = names::DRIVER, value_parser = names::driver)]
     pub driver_name: String,
-    /// It reads as the node
+    /// It reads as the node, or through the relay
     #[arg(long)]
     pub node_access: bool,
     /// It allows reload by signal and HTTP

@@ -19,6 +19,7 @@ mod metrics;
 pub mod model;
 pub mod panics;
 pub mod projection;
+pub mod relay;
 mod resolve;
 mod retry;
 mod rollout;

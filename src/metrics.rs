@@ -54,6 +54,7 @@ pub struct Metrics {
     reloads: Counters<1>,
     validations: Counters<1>,
     api_requests: Counters<2>,
+    relay_requests: Counters<2>,
     pub publish_duration: Histogram,
     pub update_delay: Histogram,
     pub volumes: Gauge,
@@ -86,6 +87,7 @@ impl Metrics {
                 counters_from_zero(&[Passed, Skipped, Refused, NotRun])
             }),
             api_requests: add(r, "api_requests", "Requests to the API server; code 0 is no answer", Family::default()),
+            relay_requests: add(r, "relay_requests", "The same, to the controller", Family::default()),
             publish_duration: add(r, "publish_duration_seconds", "Length of first publishes that succeeded", seconds()),
             update_delay: add(
                 r,
@@ -95,7 +97,7 @@ impl Metrics {
             ),
             volumes: add(r, "volumes", "Mounted volumes", Gauge::default()),
             stale_volumes: add(r, "stale_volumes", "Volumes that cannot be kept current", Gauge::default()),
-            watches: add(r, "watches", "Watches open on the API server", Gauge::default()),
+            watches: add(r, "watches", "Watches open on the API server or the controller", Gauge::default()),
             tmpfs_bytes: add(r, "tmpfs_bytes", "Pages that the volumes' files take", Gauge::default()),
             budget_used_bytes: add(
                 r,
@@ -121,8 +123,9 @@ impl Metrics {
         self.validations.get_or_create(&[("outcome", format!("{outcome:?}"))]).inc();
     }
 
-    pub fn count_api_request(&self, verb: &str, code: u16) {
-        self.api_requests.get_or_create(&[("verb", verb.to_owned()), ("code", code.to_string())]).inc();
+    pub fn count_request(&self, is_relayed: bool, verb: &str, code: u16) {
+        let requests = if is_relayed { &self.relay_requests } else { &self.api_requests };
+        requests.get_or_create(&[("verb", verb.to_owned()), ("code", code.to_string())]).inc();
     }
 
     pub fn encode(&self) -> String {

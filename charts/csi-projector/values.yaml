@@ -11,9 +11,10 @@ driverName: projector.csi
 kubeletRoot: /var/lib/kubelet
 seLinuxContext: "" # container_file_t, on nodes that have SELinux
 
-# Reads as the node what a pod's built-in volumes name, so that no grant is needed. Set one of the
-# first two; docs/platforms.md says which.
+# How the driver reads what a pod's built-in volumes name, with no grant: through the controller, unless
+# kubeconfig or impersonate lets it read as the node. docs/platforms.md compares them.
 nodeAccess:
+  controller: true # the controller may then read the ConfigMaps and Secrets of the namespaces that it serves
   kubeconfig: "" # such as /etc/kubernetes/kubelet.conf
   impersonate: false # needs Kubernetes 1.36
   skipVersionCheck: false
@@ -47,7 +48,7 @@ reload:
 runtime:
   socket: "" # such as /run/containerd/containerd.sock
 
-# Says on each pod whether its volumes are current. It needs nodeAccess, or Kubernetes 1.30.
+# Says on each pod whether its volumes are current. It needs Kubernetes 1.30, or nodeAccess.kubeconfig.
 podCondition:
   enabled: true
 
@@ -111,17 +112,23 @@ podLabels: {}
 podAnnotations: {}
 maxUnavailable: 10%
 
-# Serves the webhooks that adopt and check volumes, and gives out the turns of rollouts.
+# Serves the webhooks that adopt and check volumes, relays what nodes read, and gives out the turns of rollouts.
 controller:
   enabled: true
   replicas: 2
+  namespaces: [] # those that it serves; by default all
   rollouts: true # it may then read every pod, and write one condition of its own
   port: 10250 # the firewalls of managed control planes let this one through
+  relayPort: 9810
   hostNetwork: false
+  # Admits only the drivers to the relay, and only these peers to the webhooks and the metrics.
+  networkPolicy:
+    enabled: false
+    webhooksFrom: [] # such as [{ipBlock: {cidr: 10.0.0.0/28}}]
   priorityClassName: system-cluster-critical
   resources:
     requests: {cpu: 10m, memory: 32Mi}
-    limits: {memory: 512Mi}
+    limits: {memory: 1Gi} # the relay gets half
   nodeSelector:
     kubernetes.io/os: linux
   tolerations: []

@@ -74,6 +74,8 @@ pub struct Tenant {
     spare: Mutex<Weak<Spare>>,
     /// Requests to the API server that are under way, open watches aside.
     pub requests: Semaphore,
+    /// The same, to the controller.
+    pub relayed_requests: Semaphore,
     threads: Arc<Semaphore>,
     /// Threads that look for a container's process and connect to it. These may wait on a pod, so they are apart.
     reloads: Arc<Semaphore>,
@@ -138,6 +140,7 @@ impl Budget {
             used: AtomicU64::new(0),
             spare: Mutex::default(),
             requests: Semaphore::new(Tenant::REQUESTS as usize),
+            relayed_requests: Semaphore::new(Tenant::REQUESTS as usize),
             threads: Arc::new(Semaphore::new(TENANT_THREADS)),
             reloads: Arc::new(Semaphore::new(2)),
             commands: Semaphore::new(4),

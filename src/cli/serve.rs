@@ -3,7 +3,6 @@
 use std::{net::IpAddr, process::ExitCode};
 
 use anyhow::Context;
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::daemon;
@@ -39,8 +38,6 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     heap::use_one_arena();
     daemon::start(&args.logging)?;
     anyhow::ensure!(args.options.location.kubelet_root.is_absolute(), "--kubelet-root must be an absolute path");
-    let (_, max_open_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
-    setrlimit(Resource::RLIMIT_NOFILE, max_open_files, max_open_files)?;
     let _lock = csi::Lock::take(&args.options)?;
     // One async thread: an update crosses no thread until it is written, and the work is all waiting.
     let runtime =

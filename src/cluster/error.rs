@@ -31,6 +31,34 @@ pub enum Fault {
     NoRoom(String),
     #[error("{cause}")]
     Unavailable { cause: String, retry_after: Duration, is_server_error: bool },
+    #[error("{0}")]
+    NoController(String),
+    /// The controller has trouble with the API server.
+    #[error("{cause}")]
+    ControllerBehind { cause: String, retry_after: Duration },
+    /// By the controller, in its words.
+    #[error("{0}")]
+    Refused(String),
+}
+
+/// The `reason` of a status that the controller made, whose message is meant for the pod's event.
+pub const RELAYED: &str = "Relay";
+
+/// What a client talks to.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Server {
+    Api,
+    Controller,
+}
+
+impl Server {
+    /// `cause` is given the server's name.
+    pub fn fault(self, cause: impl FnOnce(&str) -> String) -> Fault {
+        match self {
+            Self::Api => Fault::unavailable(cause("the API server")),
+            Self::Controller => Fault::NoController(cause("the controller")),
+        }
+    }
 }
 
 /// The body of an error, whether it came as a response or as an event in a watch.
@@ -38,6 +66,7 @@ pub enum Fault {
 #[serde(default)]
 pub(super) struct Status {
     pub code: u16,
+    reason: String,
     message: String,
     pub details: Details,
 }
@@ -55,23 +84,40 @@ impl Fault {
 
     pub fn retry(&self) -> Retry {
         match self {
-            Self::Expired | Self::Conflict | Self::Unavailable { retry_after: Duration::ZERO, .. } => Retry::SOON,
+            Self::Expired
+            | Self::Conflict
+            | Self::Unavailable { retry_after: Duration::ZERO, .. }
+            | Self::ControllerBehind { retry_after: Duration::ZERO, .. } => Retry::SOON,
             // A grant may be created along with its pod.
-            Self::Forbidden | Self::Unavailable { .. } => Retry::PATIENTLY,
+            Self::Forbidden | Self::Refused(_) | Self::Unavailable { .. } | Self::ControllerBehind { .. } => {
+                Retry::PATIENTLY
+            }
+            // Such a try costs the API server nothing.
+            Self::NoController(_) => Retry { longest_pause: Some(Duration::from_secs(2)), ..Retry::SOON },
             Self::Unauthenticated | Self::NotFound | Self::Rejected(_) | Self::NoRoom(_) => Retry::SELDOM,
         }
     }
 
     pub fn retry_after(&self) -> Duration {
         match self {
-            Self::Unavailable { retry_after, .. } => *retry_after,
+            Self::Unavailable { retry_after, .. } | Self::ControllerBehind { retry_after, .. } => *retry_after,
             _ => Duration::ZERO,
         }
     }
 }
 
 impl From<Status> for Fault {
-    fn from(Status { code, message, details }: Status) -> Self {
+    fn from(Status { code, reason, message, details }: Status) -> Self {
+        let retry_after = Duration::from_secs(details.retry_after_seconds.min(60));
+        if reason == RELAYED {
+            let cause = message.chars().take(400).collect();
+            return match code {
+                410 => Self::Expired,
+                503 => Self::ControllerBehind { cause, retry_after },
+                507 => Self::NoRoom(cause),
+                _ => Self::Refused(cause),
+            };
+        }
         let cause = format!("the API server answered {code} {:?}", message.chars().take(200).collect::<String>());
         match code {
             401 => Self::Unauthenticated,
@@ -81,11 +127,7 @@ impl From<Status> for Fault {
             410 => Self::Expired,
             _ if message.contains("Too large resource version") => Self::Expired,
             400..500 if code != 408 && code != 429 => Self::Rejected(cause),
-            _ => Self::Unavailable {
-                cause,
-                retry_after: Duration::from_secs(details.retry_after_seconds.min(60)),
-                is_server_error: code >= 500,
-            },
+            _ => Self::Unavailable { cause, retry_after, is_server_error: code >= 500 },
         }
     }
 }
@@ -95,17 +137,24 @@ pub struct ReadError {
     pub(super) query: Box<Query>,
     pub(super) reader: Box<Reader>,
     pub(super) has_node_access: bool,
+    /// Whether there is a relay, but not for this namespace.
+    pub(super) is_outside_relay: bool,
     pub fault: Fault,
 }
 
 impl fmt::Display for ReadError {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let Self { query, reader, has_node_access, fault } = self;
+        let Self { query, reader, has_node_access, is_outside_relay, fault } = self;
         write!(f, "{query}: ")?;
         match (fault, &**reader) {
-            (Fault::Forbidden, Reader::ServiceAccount(account)) => {
+            (Fault::Forbidden, Reader::ServiceAccount(account) | Reader::Relayed(account)) => {
                 let advice = query.access_advice(&account.namespace, &account.name, *has_node_access);
-                write!(f, "{reader} may not list and watch it. {advice}")
+                let outside = ", and the chart value controller.namespaces lacks the pod's namespace";
+                write!(
+                    f,
+                    "{reader} may not list and watch it{}. {advice}",
+                    if *is_outside_relay { outside } else { "" }
+                )
             }
             (Fault::Forbidden, Reader::Node) => write!(
                 f,
@@ -124,7 +173,17 @@ impl fmt::Display for ReadError {
             (Fault::Unauthenticated, _) => {
                 write!(f, "{fault} of {reader}. Check that the account exists; the kubelet renews tokens by itself")
             }
-            (Fault::Rejected(_) | Fault::NoRoom(_), _) => write!(f, "{fault}"),
+            (Fault::Rejected(_) | Fault::NoRoom(_) | Fault::Refused(_), _) => write!(f, "{fault}"),
+            (Fault::NoController(_), _) => write!(
+                f,
+                "{fault}. This is retried. If it lasts while its pods are Ready, a NetworkPolicy probably blocks their relay port"
+            ),
+            (Fault::ControllerBehind { .. }, _) => {
+                write!(
+                    f,
+                    "{fault}. This is retried, by a mounted volume at the pace of reconnectRate; check the API server and the controller's log"
+                )
+            }
             (Fault::NotFound, _) if query.kind == Kind::TrustBundle => write!(
                 f,
                 "{fault}. Turn on its ClusterTrustBundle feature gate and that API in --runtime-config, or drop the source"

@@ -75,6 +75,8 @@ pub enum Reader {
     Driver,
     Node,
     ServiceAccount(Identity),
+    /// The same if the account has a grant, and otherwise the controller for this node.
+    Relayed(Identity),
 }
 
 impl fmt::Display for Reader {
@@ -82,7 +84,9 @@ impl fmt::Display for Reader {
         match self {
             Self::Driver => f.write_str("the driver's service account"),
             Self::Node => f.write_str("the node"),
-            Self::ServiceAccount(identity) => write!(f, "service account {:?}", identity.name),
+            Self::ServiceAccount(identity) | Self::Relayed(identity) => {
+                write!(f, "service account {:?}", identity.name)
+            }
         }
     }
 }

@@ -2,6 +2,7 @@
 
 mod client;
 mod conditions;
+mod controller;
 mod error;
 mod events;
 mod identity;
@@ -13,11 +14,11 @@ mod watch;
 
 pub use client::{Api, Dial, Io, OwnToken, Protocol};
 pub use conditions::write_conditions;
-pub use error::{Fault, ReadError};
+pub use error::{Fault, RELAYED, ReadError};
 pub use events::{Events, Severity};
-pub use identity::{Identity, IdentityError, check_lifetimes, check_tokens};
+pub use identity::{Identity, IdentityError, Reader, check_lifetimes, check_tokens};
 pub use own_config::find_config;
 pub use pace::Paces;
 pub use sources::{Cluster, Edits, Renewal, Sources};
 pub use token::{Credential, Token, Tokens};
-pub use watch::{Lookup, Subscription, read_node, read_objects};
+pub use watch::{Lookup, Subscriber, Subscription, WatchSettings, Watched, Watches, read_node, read_objects};

@@ -1,7 +1,10 @@
 //! Spreads out what all nodes would otherwise send at the same moment, as when the API server comes back.
 
 use std::{
-    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
@@ -26,6 +29,8 @@ pub struct Paces {
     pub writes: Pace,
     /// Whether one of the node's own watches has broken since the last time that no watch waited.
     was_cut_off: AtomicBool,
+    /// Each watch that cannot reach the controller has a copy.
+    without_controller: Arc<()>,
 }
 
 /// The two requests that mend a broken watch.
@@ -45,6 +50,7 @@ impl Paces {
             watches: Pace::new(start + period / 4, period),
             writes: Pace::new(start + period / 2, period),
             was_cut_off: false.into(),
+            without_controller: Arc::default(),
         }
     }
 
@@ -60,9 +66,17 @@ impl Paces {
         self.of(step).turn(namespace).await;
     }
 
+    /// Such a watch needs no turn. But it counts as waiting until this is dropped, since all nodes have news of it at once.
+    pub fn wait_for_controller(&self) -> Arc<()> {
+        self.without_controller.clone()
+    }
+
     /// Whether watches wait after an outage. One reader's trouble counts only if it keeps a crowd waiting.
     pub fn is_catching_up(&self) -> bool {
-        let waiters = self.lists.ordinary_waiters() + self.watches.ordinary_waiters();
+        let waiters = self.lists.ordinary_waiters()
+            + self.watches.ordinary_waiters()
+            + Arc::strong_count(&self.without_controller)
+            - 1;
         waiters >= CROWD || (self.was_cut_off.load(Relaxed) && self.has_waiters())
     }
 

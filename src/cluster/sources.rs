@@ -6,13 +6,13 @@ use futures_util::future::try_join_all;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::{
-    Api, Credential, Fault, Identity, IdentityError, Paces, ReadError, Subscription, Tokens,
+    Api, Credential, Fault, Identity, IdentityError, OwnToken, Paces, ReadError, Subscription, Tokens, controller,
     identity::{self, Reader},
     watch::{Subscriber, WatchSettings, Watched, Watches},
 };
 use crate::{
     budget::{Budget, Tenant},
-    config::{ClusterOptions, Lender, Limits, NodeKeys},
+    config::{ClusterOptions, Limits, NodeKeys},
     model::{Kind, Node, Object, Pod, Query, Select, Size, SourceVersion},
     projection::{Inputs, Spec},
     retry::Backoff,
@@ -22,6 +22,7 @@ use crate::{
 pub struct Cluster {
     pub paces: Arc<Paces>,
     options: ClusterOptions,
+    settings: WatchSettings,
     has_node_access: bool,
     own_tenant: Arc<Tenant>,
     node_keys: Arc<NodeKeys>,
@@ -35,21 +36,23 @@ pub struct Cluster {
 impl Cluster {
     pub fn new(api: &Arc<Api>, options: ClusterOptions, limits: &Limits, budget: &Arc<Budget>) -> Self {
         let paces = Arc::new(Paces::new(options.reconnect_rate));
-        let settings = WatchSettings {
-            api: api.clone(),
-            history: Arc::default(),
-            paces: paces.clone(),
-            timeout: options.watch_timeout,
-            max_bytes: Size(limits.max_volume_bytes.0 * 2),
-        };
+        let own_tenant = budget.tenant("");
+        let mut settings =
+            WatchSettings::new(api, paces.clone(), options.watch_timeout, Size(limits.max_volume_bytes.0 * 2));
+        let named = options.relay.as_ref().zip(options.relay_token.clone());
+        let named =
+            named.map(|(name, token)| controller::client(&settings, &own_tenant, name, OwnToken::File(token)).into());
+        settings.relay = named.or_else(|| api.relay.clone());
+        settings.relayed_namespaces = options.controller_namespaces.clone();
         let mut cluster = Self {
             has_node_access: api.has_node_access(),
-            own_tenant: budget.tenant(""),
+            own_tenant,
             node_keys: options.node_keys.clone().into(),
             objects: Watches::new(settings.clone()),
             pods: Watches::new(settings.clone()),
             nodes: Watches::new(settings.clone()),
             all_pods: None,
+            settings,
             paces,
             options,
         };
@@ -95,11 +98,17 @@ impl Cluster {
         subscription
     }
 
+    /// The API server shows a node whatever any of its pods names, so it is here that pods are kept apart.
     fn reader(&self, query: &Query, pod: &Pod, identity: &Identity) -> Reader {
-        match self.options.trust.lender(query, pod, self.has_node_access) {
-            Some(Lender::Node) => Reader::Node,
-            Some(Lender::Driver) => Reader::Driver,
-            None => Reader::ServiceAccount(identity.clone()),
+        let namespace = &pod.metadata.namespace;
+        if self.has_node_access && pod.names(query) {
+            Reader::Node
+        } else if self.options.trust.covers(query, namespace) {
+            Reader::Driver
+        } else if self.settings.relays(namespace) && pod.names(query) {
+            Reader::Relayed(identity.clone())
+        } else {
+            Reader::ServiceAccount(identity.clone())
         }
     }
 
@@ -181,7 +190,7 @@ impl Sources {
         };
         let outcome = timeout_at(deadline, attempts).await;
         outcome.unwrap_or_else(|_| {
-            Err(last.unwrap_or_else(|| object.describe(Fault::unavailable("the API server did not answer in time"))))
+            Err(last.unwrap_or_else(|| object.describe(Fault::unavailable("there was no answer in time"))))
         })
     }
 

@@ -1,6 +1,6 @@
-//! The controller's metrics. Only the leader's are above zero.
+//! The controller's metrics. Of those for rollouts, only the leader's are above zero.
 
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock, OnceLock};
 
 use prometheus_client::{
     encoding::text,
@@ -8,7 +8,10 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use crate::metrics::add;
+use crate::{
+    metrics::{add, signed},
+    relay::{Load, Relay},
+};
 
 pub static METRICS: LazyLock<Metrics> = LazyLock::new(Metrics::new);
 
@@ -36,11 +39,33 @@ impl Metrics {
     }
 }
 
-/// Without rollouts there are none, so that no alert waits for a leader.
+static RELAY: OnceLock<Arc<Relay>> = OnceLock::new();
+
+pub fn show_relay(relay: &Arc<Relay>) {
+    RELAY.get_or_init(|| relay.clone());
+}
+
+fn of_relay(relay: &Arc<Relay>) -> Registry {
+    let Load { watches, budget_used_bytes, budget_bytes } = relay.load();
+    let objects = crate::metrics::METRICS.watches.get();
+    let mut registry = Registry::with_prefix("csi_projector");
+    let mut gauge = |name, help, value| add(&mut registry, name, help, Gauge::<i64>::default()).set(value);
+    gauge("relay_watches", "Watches that drivers have open on this replica", signed(watches as u64));
+    gauge("relay_objects", "Objects that this replica watches for them", objects);
+    gauge("relay_budget_used_bytes", "The part of the relay's budget that is taken", signed(budget_used_bytes));
+    gauge("relay_budget_bytes", "The relay's budget", signed(budget_bytes));
+    registry
+}
+
+/// Without rollouts there are none for those, so that no alert waits for a leader.
 pub fn encode() -> String {
-    let none = Registry::default();
     let mut page = String::new();
     // Writing to a String cannot fail.
-    let _ = text::encode(&mut page, LazyLock::get(&METRICS).map_or(&none, |metrics| &metrics.registry));
+    for registry in
+        LazyLock::get(&METRICS).map(|metrics| &metrics.registry).into_iter().chain(&RELAY.get().map(of_relay))
+    {
+        let _ = text::encode_registry(&mut page, registry);
+    }
+    let _ = text::encode_eof(&mut page);
     page
 }

@@ -1,41 +1,74 @@
-//! The controller: it serves the webhooks, keeps their certificate, and gives out the turns of rollouts.
-//! It reads no other ConfigMap or Secret.
+//! The controller: it serves the webhooks and the relay, keeps their certificate, and gives out the turns of rollouts.
 
 mod certificate;
+mod fair;
 mod keeper;
 mod lease;
 mod metrics;
 mod outside;
+mod relay_port;
 mod review;
 mod rollouts;
 mod server;
 
+use std::time::Duration;
+
 use anyhow::Context;
 use futures_util::future::OptionFuture;
-use tokio::sync::watch;
+use tokio::{sync::watch, time::sleep};
 
-use crate::{config::ControllerOptions, listen};
+use crate::{cluster::Api, config::ControllerOptions, listen, relay::Relay};
 
-/// Returns only if it cannot start. Once `stopping` it serves on, but leaves the turns to another replica.
+/// API servers go on calling until they have heard that this pod is stopping. The Lease is given up within it.
+const DRAIN: Duration = Duration::from_secs(5);
+
+/// Once `stopping` it leaves the turns and the watches to the other replicas, and serves the webhooks a little longer.
 pub async fn run(
     options: ControllerOptions,
     config: kube::Config,
     stopping: impl Future<Output = ()>,
 ) -> anyhow::Result<()> {
-    let ControllerOptions { name, namespace, port, admission } = options;
-    let listener = listen::bind(None, port).await.with_context(|| format!("cannot listen on port {port} (--port)"))?;
-    let (tls, latest_tls) = watch::channel(None);
+    let bind = async |port, flag| {
+        listen::bind(None, port).await.with_context(|| format!("cannot listen on port {port} ({flag})"))
+    };
+    let listener = bind(options.port, "--port").await?;
     let client = kube::Client::try_from(config.clone())?;
     // A write that the client sent again could land after the leader's term.
-    let mut without_retries = config;
+    let mut without_retries = config.clone();
     without_retries.default_retry = false;
     let leaders_client = kube::Client::try_from(without_retries)?;
+
+    let (tls, latest_tls) = watch::channel(None);
+    let is_stopping = watch::Sender::new(false);
+    let stopped = || {
+        let mut is_stopping = is_stopping.subscribe();
+        async move { drop(is_stopping.changed().await) }
+    };
+    let mut relaying = None;
+    if let Some(relay) = options.relay() {
+        let relay = Relay::new(relay, Api::with_own_token(config)?);
+        metrics::show_relay(&relay);
+        let listener = bind(options.relay_port, "--relay-port").await?.into_std()?;
+        relaying = Some(relay_port::start(listener, latest_tls.clone(), relay, stopped()));
+    }
+    let ControllerOptions { name, namespace, namespaces, admission, .. } = options;
     let election = lease::Election::new(&leaders_client, &namespace, &name);
     let driver = admission.driver_name.clone();
-    let turns =
-        OptionFuture::from(admission.rollouts.then(|| rollouts::run(&leaders_client, &driver, election, stopping)));
+    let turns = admission.rollouts.then(|| rollouts::run(&leaders_client, &driver, &namespaces, election, stopped()));
     let keeper = keeper::Keeper::new(&client, name, &namespace, tls);
     let reviewer = review::Reviewer::new(admission, client);
-    tokio::join!(keeper.run(), server::serve(listener, latest_tls, reviewer), turns);
-    Ok(())
+    let serve =
+        async { tokio::join!(keeper.run(), server::serve(listener, latest_tls, reviewer), OptionFuture::from(turns)) };
+    let stop = async {
+        stopping.await;
+        tracing::info!("stopping");
+        is_stopping.send_replace(true);
+        sleep(DRAIN).await;
+        Ok(())
+    };
+    let relay = async { anyhow::Ok(OptionFuture::from(relaying).await.transpose()?.transpose()?) };
+    tokio::select! {
+        _ = serve => Ok(()),
+        outcome = async { tokio::try_join!(relay, stop) } => outcome.map(drop),
+    }
 }

@@ -50,13 +50,7 @@ async fn may(client: &kube::Client, namespace: &str, account: &str, verb: &str, 
         "spec": {
             "user": format!("system:serviceaccount:{namespace}:{account}"),
             "groups": ["system:serviceaccounts", format!("system:serviceaccounts:{namespace}"), "system:authenticated"],
-            "resourceAttributes": {
-                "verb": verb,
-                "version": "v1",
-                "resource": query.kind.plural(),
-                "namespace": query.namespace,
-                "name": query.name(),
-            },
+            "resourceAttributes": query.access(verb),
         },
     });
     let request = http::Request::post("/apis/authorization.k8s.io/v1/subjectaccessreviews");

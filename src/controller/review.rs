@@ -1,50 +1,63 @@
-//! Reads an AdmissionReview and writes its answer. Each namespace has its own turns; only large requests share a queue.
+//! Reads an AdmissionReview and writes its answer. Each address has its own turns, and within it each namespace.
 
 use std::{
     cell::{Cell, RefCell},
     collections::BTreeSet,
+    net::IpAddr,
     sync::Arc,
     time::Duration,
 };
 
 use base64::{Engine, engine::general_purpose::STANDARD};
+use bytes::Bytes;
 use http_body_util::{BodyExt, Limited};
 use hyper::body::{Body, Incoming};
+use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::{Value, json, value::RawValue};
 use tokio::{
     runtime::Handle,
     sync::Semaphore,
-    time::{Instant, timeout_at},
+    time::{Instant, timeout, timeout_at},
 };
 
-use super::outside;
+use super::{fair::Fair, outside};
 use crate::{
-    budget::Budget,
     config::AdmissionOptions,
+    listen,
     manifest::{Admission, Hook, Outside, Verdict},
-    memory::Share,
-    model::{Size, names},
+    model::names,
     projection::template::Flaw,
+    task::{Wakeup, blocking},
+    weak_map::WeakMap,
 };
 
 /// Twice the largest object that an API server takes, for an update's old and new.
 const MAX_BODY: usize = 7 << 20;
-/// A parsed object can take fifty times its size, so longer requests are read and answered one at a time.
+/// A parsed object can take fifty times its size, so an address has its longer requests read and answered one at a time.
 const LARGE_BODY: u64 = 256 << 10;
 const MAX_OBJECT: usize = 1 << 20;
+/// It is sent back.
+const MAX_UID: usize = 128;
 /// Less than the `timeoutSeconds` of the webhooks that can refuse a pod when they fail.
 const TIME: Duration = Duration::from_secs(8);
-/// Further templates of one object are left for the mount to check.
+/// So that a slow caller does not keep its turn.
+const READ_WITHIN: Duration = Duration::from_secs(2);
+const THREADS: usize = 16;
+const THREADS_OF_AN_ADDRESS: u32 = 12;
+const THREADS_OF_A_NAMESPACE: usize = 4;
+/// Further templates of one object, and those past this time, are left for the mount to check.
+const TEMPLATES_TIME: Duration = Duration::from_secs(2);
 const MAX_TEMPLATES: u32 = 16;
 const MAX_MESSAGES: usize = 10;
 
 pub struct Reviewer {
     options: AdmissionOptions,
     client: kube::Client,
-    /// It shares the threads out between namespaces. No memory is charged to it.
-    budget: Arc<Budget>,
-    large_turns: Arc<Semaphore>,
+    threads: Fair,
+    /// By address too, since a stranger can name any namespace.
+    threads_by_namespace: Mutex<WeakMap<(IpAddr, String), Semaphore>>,
+    large_turns: Fair,
 }
 
 #[derive(Deserialize)]
@@ -63,46 +76,60 @@ struct Request {
 
 impl Reviewer {
     pub fn new(options: AdmissionOptions, client: kube::Client) -> Arc<Self> {
-        let nothing = Share::new(Size(0), "unused");
         Arc::new(Self {
             options,
             client,
-            budget: Budget::new(nothing, nothing),
-            large_turns: Arc::new(Semaphore::new(1)),
+            threads: Fair::new(THREADS, THREADS_OF_AN_ADDRESS),
+            threads_by_namespace: Mutex::default(),
+            large_turns: Fair::new(2, 1),
         })
     }
 
-    /// An error is for a caller that is no API server.
-    pub async fn answer(self: &Arc<Self>, hook: Hook, body: Incoming) -> Result<String, &'static str> {
+    /// An error is for a caller that is no API server. One that does not read its answer wakes `stalled`.
+    pub async fn answer(
+        self: &Arc<Self>,
+        hook: Hook,
+        address: IpAddr,
+        body: Incoming,
+        stalled: &Wakeup,
+    ) -> Result<Bytes, &'static str> {
         let deadline = Instant::now() + TIME;
         let read = async {
             let is_large = body.size_hint().upper().is_none_or(|length| length > LARGE_BODY);
-            let turn = if is_large { self.large_turns.clone().acquire_owned().await.ok() } else { None };
-            (Limited::new(body, MAX_BODY).collect().await, turn)
+            let turn = if is_large { self.large_turns.turn(address).await } else { None };
+            timeout(READ_WITHIN, Limited::new(body, MAX_BODY).collect()).await.map(|body| (body, turn))
         };
-        let (body, turn) = timeout_at(deadline, read).await.map_err(|_| "the request was not read in time")?;
+        let (body, turn) =
+            timeout_at(deadline, read).await.flatten().map_err(|_| "the request was not read in time")?;
         let body = body.map_err(|_| "the request is cut short, or longer than 7 MiB")?.to_bytes();
         let Review { request } = serde_json::from_slice(&body).map_err(|_| "the request is not an AdmissionReview")?;
         names::namespace(&request.namespace).map_err(|_| "the request names no namespace")?;
-        let uid = request.uid.clone();
+        let uid = Some(&request.uid).filter(|uid| uid.len() <= MAX_UID).ok_or("the request's uid is too long")?.clone();
         if request.old_object.iter().chain([&request.object]).any(|object| object.get().len() > MAX_OBJECT) {
             return Ok(response(&uid, Verdict::undecided(hook, "it is larger than 1 MiB; make it smaller")));
         }
-        let tenant = self.budget.tenant(&request.namespace);
+        drop(body);
+        let key = (address, request.namespace.clone());
+        let of_namespace =
+            self.threads_by_namespace.lock().get_or_insert_with(key, || Semaphore::new(THREADS_OF_A_NAMESPACE));
         let reviewer = self.clone();
         let runtime = Handle::current();
-        let review = move || {
-            let _turn = turn;
-            reviewer.review(hook, &request, &runtime, deadline)
+        let review = async {
+            // They last until the work ends, even if the caller has gone, and then until the answer is sent.
+            let turns = (turn, of_namespace.acquire_owned().await, self.threads.turn(address).await);
+            let work = move || (response(&request.uid, reviewer.review(hook, &request, &runtime, deadline)), turns);
+            let (answer, turns) = blocking(work).await;
+            listen::outgoing(answer, turns, READ_WITHIN, stalled)
         };
-        let verdict = timeout_at(deadline, tenant.blocking(review)).await;
-        Ok(response(&uid, verdict.unwrap_or_else(|_| Verdict::undecided(hook, "it took too long; try again"))))
+        let late = |_| response(&uid, Verdict::undecided(hook, "it took too long; try again"));
+        Ok(timeout_at(deadline, review).await.unwrap_or_else(late))
     }
 
     /// Blocks.
     fn review(&self, hook: Hook, request: &Request, runtime: &Handle, deadline: Instant) -> Verdict {
         let namespace = &request.namespace;
         let templates = Cell::new(0);
+        let templates_deadline = deadline.min(Instant::now() + TEMPLATES_TIME);
         let warnings = RefCell::new(Vec::new());
         let outside = Outside {
             first_forbidden: &|account, queries| {
@@ -110,10 +137,10 @@ impl Reviewer {
             },
             check_syntax: &|job| {
                 templates.set(templates.get() + 1);
-                if templates.get() > MAX_TEMPLATES {
+                if templates.get() > MAX_TEMPLATES || Instant::now() >= templates_deadline {
                     return Ok(());
                 }
-                match runtime.block_on(outside::check_syntax(job, deadline)) {
+                match runtime.block_on(outside::check_syntax(job, templates_deadline)) {
                     Ok(()) => {}
                     Err(Flaw::Syntax(error)) => return Err(error),
                     // The pod may mount all the same, so it is not refused.
@@ -133,7 +160,7 @@ impl Reviewer {
     }
 }
 
-fn response(uid: &str, Verdict { errors, warnings, patch }: Verdict) -> String {
+fn response(uid: &str, Verdict { errors, warnings, patch }: Verdict) -> Bytes {
     let warnings: Vec<_> =
         warnings.iter().take(MAX_MESSAGES).map(|text| format!("csi-projector: {}", on_one_line(text))).collect();
     let mut response = json!({"uid": uid, "allowed": errors.is_empty(), "warnings": warnings});
@@ -144,7 +171,7 @@ fn response(uid: &str, Verdict { errors, warnings, patch }: Verdict) -> String {
         response["patchType"] = "JSONPatch".into();
         response["patch"] = STANDARD.encode(Value::from(patch).to_string()).into();
     }
-    json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}).to_string()
+    json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}).to_string().into()
 }
 
 /// An API server drops a warning that holds a control character.

@@ -28,11 +28,15 @@ impl From<Error> for Status {
             Error::Identity(IdentityError::Foreign) => Code::PermissionDenied,
             Error::Read(error) => match error.fault {
                 Fault::Unauthenticated => Code::Unauthenticated,
-                Fault::Forbidden => Code::PermissionDenied,
+                Fault::Forbidden | Fault::Refused(_) => Code::PermissionDenied,
                 Fault::NotFound => Code::NotFound,
                 Fault::NoRoom(_) => Code::ResourceExhausted,
                 Fault::Rejected(_) => Code::InvalidArgument,
-                Fault::Expired | Fault::Conflict | Fault::Unavailable { .. } => Code::Unavailable,
+                Fault::Expired
+                | Fault::Conflict
+                | Fault::Unavailable { .. }
+                | Fault::NoController(_)
+                | Fault::ControllerBehind { .. } => Code::Unavailable,
             },
             Error::Resolve(error) => match error {
                 ResolveError::Render(RenderError::Invalid(_)) | ResolveError::Invalid(_) => Code::InvalidArgument,

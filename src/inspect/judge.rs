@@ -82,7 +82,7 @@ impl Judge<'_> {
             return judged(Outcome::Dead, "Failed", "it has failed, and will not run again");
         }
         if let Some(volume) = unadopted {
-            let fix = "replace the pod, and if that does not help, check the driver's controller and the pod's grants";
+            let fix = "replace the pod, and if that does not help, check the chart value controller.namespaces, the controller's pods and the pod's grants";
             return judged(Outcome::Failed, "NotAdopted", &format!("volume {volume:?} is still built-in; {fix}"));
         }
         if pod.volumes_of(self.driver).next().is_none() {

@@ -238,16 +238,18 @@ impl Admission<'_> {
         check_templates(needs, &[], owner, self.outside.check_syntax)
     }
 
-    /// Whether the pod could read every object, by the driver's own rule of who reads what.
+    /// Whether the pod could read every object. Any pod can call a webhook and learn the answer, so the API server is
+    /// asked only where built-in volumes need grants too. Elsewhere the mount tells of a missing one.
     fn check_access(&self, adopter: &Adopter, adoption: &Adoption) -> Result<(), String> {
         let AdmissionOptions { node_access, trust, .. } = self.options;
-        let needs_a_grant = |query: &&Query| {
-            trust.lender(query, &adopter.pod, *node_access).is_none() && query.kind != Kind::TrustBundle
-        };
+        if *node_access {
+            return Ok(());
+        }
+        let needs_a_grant = |query: &&Query| !trust.covers(query, self.namespace) && query.kind != Kind::TrustBundle;
         let queries: Vec<_> = adoption.needs.objects.iter().filter(needs_a_grant).collect();
         let account = adopter.workload.account();
         let Some(query) = (self.outside.first_forbidden)(account, &queries)? else { return Ok(()) };
-        let advice = query.access_advice(self.namespace, account, *node_access);
+        let advice = query.access_advice(self.namespace, account, false);
         Err(format!("service account {account:?} may not list and watch {query}. {advice}"))
     }
 }

@@ -1,8 +1,15 @@
-//! The two ways to let a pod read an object, as text for errors.
+//! The right to read an object: as a question to the API server, and as advice in errors.
+
+use serde_json::{Value, json};
 
 use super::{Kind, Query};
 
 impl Query {
+    /// As the `resourceAttributes` of an access review.
+    pub fn access(&self, verb: &str) -> Value {
+        json!({"verb": verb, "version": "v1", "resource": self.kind.plural(), "namespace": self.namespace, "name": self.name()})
+    }
+
     /// How to let an account in `namespace` read it.
     pub fn access_advice(&self, namespace: &str, account: &str, has_node_access: bool) -> String {
         let grant = format!("Grant it with: {}", self.grant_command(namespace, account));

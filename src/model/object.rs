@@ -15,6 +15,7 @@ pub enum Kind {
     TrustBundle,
     Pod,
     Node,
+    EndpointSlice,
 }
 
 impl Kind {
@@ -26,6 +27,7 @@ impl Kind {
             Self::TrustBundle => "clustertrustbundles",
             Self::Pod => "pods",
             Self::Node => "nodes",
+            Self::EndpointSlice => "endpointslices",
         }
     }
 }
@@ -38,6 +40,7 @@ impl fmt::Display for Kind {
             Self::TrustBundle => "clusterTrustBundle",
             Self::Pod => "pod",
             Self::Node => "node",
+            Self::EndpointSlice => "endpointSlice",
         })
     }
 }

@@ -72,6 +72,10 @@ pub(super) async fn prepare(
         spec = parse(context, Some(&pod), &attributes).await?;
     }
     check_reach(context, &spec, &pod).and_then(|()| spec.check_pod(&pod, target.volume())).map_err(Error::Unfit)?;
+    if spec.rollout.is_some() && !context.options.cluster.controller_namespaces.has(&pod.metadata.namespace) {
+        let why = "rollout is not possible in this namespace; add it to the chart value controller.namespaces";
+        return Err(Error::Unfit(why.into()));
+    }
     spec.check_label(&pod, &context.options.location.driver_name).map_err(Error::Unfit)?;
 
     let tenant = context.budget.tenant(&pod.metadata.namespace);

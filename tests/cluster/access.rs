@@ -15,17 +15,13 @@ pub fn driver_may(verb: &str, resource: &str, scope: &str) -> bool {
 
 #[test]
 #[ignore = "needs the cluster"]
-fn the_drivers_account_can_read_no_pod_node_secret_or_config_map() {
-    assert!(driver_may("create", "events", "--all-namespaces") && !driver_may("list", "nodes", "--all-namespaces"));
+fn the_drivers_account_can_read_no_secret_or_config_map() {
+    assert!(driver_may("create", "events", "--all-namespaces"));
     for scope in ["--all-namespaces", "--namespace=default", "--namespace=csi-projector"] {
         for verb in ["get", "list", "watch"] {
-            assert!(
-                ["pods", "secrets", "configmaps"].iter().all(|kind| !driver_may(verb, kind, scope)),
-                "{verb} {scope}"
-            );
+            assert!(["secrets", "configmaps"].iter().all(|kind| !driver_may(verb, kind, scope)), "{verb} {scope}");
         }
     }
-    assert!(!driver_may("patch", "pods", "--subresource=status"));
     assert!(!driver_may("create", "serviceaccounts/token", "--namespace=default"));
 }
 

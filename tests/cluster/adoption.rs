@@ -159,13 +159,12 @@ fn what_would_not_mount_is_refused_by_annotation_and_stays_built_in_by_label() {
 
     // Trust lets the annotation name the Secret, but gives no right to it.
     let team = Team(team.0.label("trust-annotations=true"));
-    let with_secret = annotated(web, "v", "secret: db");
-    let refusal =
-        eventually("the label", || when(team.admit(&with_secret).unwrap_err(), |text| text.contains("may not list")));
-    cluster(&["run", "sh", "-ec", refusal.split_once("Grant it with: ").unwrap().1]);
+    let with_secret = annotated(pod("web", &[from_config_map("v", "app")]), "v", "secret: db");
+    let admitted = eventually("the label", || team.admit(&with_secret));
     let bad_template = annotated(with_secret.clone(), "v", "sources: [{template: {path: p, text: '{{ a'}}]");
     assert!(team.admit(&bad_template).unwrap_err().contains("in a template's text"));
-    let admitted = eventually("the grant", || team.admit(&with_secret));
+    team.apply(&[config_map("app", json!({})), with_secret]).unwrap();
+    team.0.event("web", r#"secret "db" in namespace "would-not-mount": service account "default" may not"#);
     assert!(admitted["spec"]["volumes"].as_array().unwrap().iter().all(|volume| volume["secret"].is_null()));
 }
 

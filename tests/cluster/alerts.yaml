@@ -22,6 +22,10 @@ tests:
       - {series: 'csi_projector_rollouts_halted{instance="sick"}', values: 0x20 1x10}
       - {series: 'csi_projector_rollout_leader{instance="sick"}', values: 1x20 0x10}
       - {series: 'csi_projector_rollout_leader{instance="well"}', values: 0x30}
+      - {series: 'csi_projector_relay_budget_bytes{instance="sick"}', values: 100x30}
+      - {series: 'csi_projector_relay_budget_bytes{instance="well"}', values: 100x30}
+      - {series: 'csi_projector_relay_budget_used_bytes{instance="sick"}', values: 80x30}
+      - {series: 'csi_projector_relay_budget_used_bytes{instance="well"}', values: 70x25 80x5}
     promql_expr_test:
       - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
         eval_time: 30m
@@ -32,6 +36,7 @@ tests:
           - {labels: '{alertname="CsiProjectorBudgetNearlyFull", instance="sick"}', value: 1}
           - {labels: '{alertname="CsiProjectorReloadFailed", instance="sick"}', value: 1}
           - {labels: '{alertname="CsiProjectorValidationFailed", instance="sick"}', value: 1}
+          - {labels: '{alertname="CsiProjectorRelayNearlyFull", instance="sick"}', value: 1}
           - {labels: '{alertname="CsiProjectorRolloutHalted"}', value: 1}
           - {labels: '{alertname="CsiProjectorRolloutsUnled"}', value: 1}
       - expr: count(ALERTS{alertname=~"CsiProjectorRollout.*"})

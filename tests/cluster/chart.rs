@@ -29,16 +29,15 @@ fn the_exclusions_join_each_term_of_the_users_affinity() {
 
 #[test]
 #[ignore = "needs the cluster"]
-fn the_controller_can_read_no_content_and_the_chart_gives_the_same_text_each_time() {
+fn the_controller_can_write_no_content_and_the_chart_gives_the_same_text_each_time() {
     let account = format!("--as=system:serviceaccount:csi-projector:{NAME}");
     let may =
         |verb, what: &str| try_kubectl(&["auth", "can-i", verb, what, "-n", "csi-projector", &account], "").is_ok();
     assert!(may("patch", &format!("secrets/{NAME}")));
     for (verb, what) in [
-        ("get", "secrets/other"),
-        ("list", "secrets"),
+        ("patch", "secrets/other"),
         ("create", "secrets"),
-        ("get", "configmaps"),
+        ("update", "configmaps"),
         ("patch", "pods"),
         ("update", "leases/other"),
         ("patch", "mutatingwebhookconfigurations/other"),
@@ -61,4 +60,25 @@ fn what_needs_a_later_kubernetes_is_used_only_there() {
     let hides_tokens =
         |version| render(version, "log.level=info").unwrap().contains("serviceAccountTokenInSecrets: true");
     assert_eq!(["1.34.3", "1.35.0"].map(hides_tokens), [false, true]);
+}
+
+#[test]
+#[ignore = "needs the cluster"]
+fn the_controller_may_read_content_only_where_it_relays_and_a_network_policy_is_on_offer() {
+    let render =
+        |values| command("hack/cluster", &["run", "helm", "template", "charts/csi-projector", "--set", values], "");
+    let relays =
+        |values| ["configmaps, secrets", "tokenreviews", "--relay"].map(|it| render(values).unwrap().contains(it));
+    assert_eq!(relays("log.level=info"), [true; 3]);
+    for values in ["nodeAccess.controller=false", "nodeAccess.kubeconfig=/a", "controller.enabled=false"] {
+        assert_eq!(relays(values), [false; 3], "{values}");
+    }
+    assert!(render("controller.networkPolicy.enabled=true").unwrap_err().contains("webhooksFrom must list"));
+    let text = render(
+        "controller.networkPolicy.enabled=true,controller.networkPolicy.webhooksFrom[0].ipBlock.cidr=10.0.0.0/28",
+    );
+    let policy = text.as_ref().unwrap().split("---").find(|it| it.contains("kind: NetworkPolicy")).unwrap();
+    let stored =
+        try_kubectl(&["create", "--dry-run=server", "-o", "jsonpath={..ingress[*].ports[*].port}", "-f", "-"], policy);
+    assert_eq!(stored.unwrap(), "10250 9810");
 }

@@ -19,7 +19,7 @@ const THREE_SOURCES: &str = "
 #[test]
 #[ignore = "needs the cluster"]
 fn three_sources_are_there_at_the_first_instruction_and_follow_edits() {
-    let space = Namespace::granted("three-sources");
+    let space = Namespace::relayed("three-sources");
     let mut app = config_map("app", json!({"colour": "red"}));
     app["binaryData"] = json!({"raw": "AP8K"});
     let mut web = pod("web", &[volume("v", json!({"sources": THREE_SOURCES}))]);
@@ -53,7 +53,7 @@ fn three_sources_are_there_at_the_first_instruction_and_follow_edits() {
 #[test]
 #[ignore = "needs the cluster"]
 fn a_pod_waits_for_its_missing_config_map() {
-    let space = Namespace::granted("missing");
+    let space = Namespace::relayed("missing");
     space.apply(&[pod("web", &[volume("v", json!({"configMap": "app"}))])]);
     let event = space.event("web", "FailedMount");
     assert!(
@@ -92,7 +92,7 @@ fn bad_attributes_are_explained_in_an_event() {
 #[test]
 #[ignore = "needs the cluster"]
 fn a_non_root_pod_reads_through_its_fs_group_with_sub_paths_and_nested_mounts() {
-    let space = Namespace::granted("mounts");
+    let space = Namespace::relayed("mounts");
     let mut web = pod("web", &[volume("v", json!({"secret": "db", "defaultMode": "0400"}))]);
     web["spec"]["securityContext"] = json!({"runAsUser": 1000, "fsGroup": 2000});
     web["spec"]["volumes"].as_array_mut().unwrap().push(json!({"name": "scratch", "emptyDir": {}}));
@@ -121,7 +121,7 @@ fn a_non_root_pod_reads_through_its_fs_group_with_sub_paths_and_nested_mounts() 
 #[test]
 #[ignore = "needs the cluster"]
 fn equal_names_do_not_collide() {
-    let spaces = ["same-a", "same-b"].map(Namespace::granted);
+    let spaces = ["same-a", "same-b"].map(Namespace::relayed);
     let volumes = [("map", "configMap"), ("again", "configMap"), ("secret", "secret")]
         .map(|(name, kind)| volume(name, json!({kind: "same"})));
     let objects = |space: &Namespace, round| {
@@ -146,7 +146,7 @@ fn equal_names_do_not_collide() {
 #[test]
 #[ignore = "needs the cluster"]
 fn a_key_that_comes_late_reaches_its_sub_path_or_the_pod_is_told_why_not() {
-    let space = Namespace::granted("late-key");
+    let space = Namespace::relayed("late-key");
     let mounting = |name, sources: &str| {
         let mut pod = pod(name, &[volume("v", json!({"updates": "inPlace", "sources": sources}))]);
         pod["spec"]["containers"][0]["volumeMounts"] =

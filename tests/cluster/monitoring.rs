@@ -51,7 +51,7 @@ impl Drop for Prometheus {
 #[test]
 #[ignore = "needs the cluster"]
 fn the_alert_rules_pass_promtool() {
-    assert!(cluster(&["run", "promtool", "check", "rules", &format!("{FILES}/alerts.yaml")]).contains("8 rules found"));
+    assert!(cluster(&["run", "promtool", "check", "rules", &format!("{FILES}/alerts.yaml")]).contains("9 rules found"));
     assert!(cluster(&["run", "promtool", "test", "rules", "tests/cluster/alerts.yaml"]).contains("SUCCESS"));
 }
 
@@ -88,7 +88,7 @@ fn prometheus_answers_every_query_of_the_dashboard_and_sees_a_stale_volume() {
 #[test]
 #[ignore = "needs the cluster"]
 fn status_and_the_kubelets_statistics_show_a_volume() {
-    let space = Namespace::granted("status");
+    let space = Namespace::relayed("status");
     let web = pod("measured", &[volume("v", json!({"secret": "db"}))]);
     space.start(&[secret("db", json!({"key": "hunter2"})), web]);
     let version = space.get("secret/db")["metadata"]["resourceVersion"].take();

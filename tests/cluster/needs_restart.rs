@@ -53,7 +53,7 @@ fn an_annotation_makes_a_sub_path_live_and_its_command_can_still_refuse_a_change
 #[test]
 #[ignore = "needs the cluster"]
 fn a_container_that_cannot_have_a_change_says_so_until_it_restarts_or_the_change_is_undone() {
-    let space = Namespace::granted("needs-restart");
+    let space = Namespace::relayed("needs-restart");
     let user = User::editor(&space);
     edit(&space, "one", "a");
     let ours = |attributes| volume("v", attributes);

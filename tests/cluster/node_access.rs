@@ -1,4 +1,4 @@
-//! What a pod gets when the driver reads as the node.
+//! What a pod gets by the right of its node.
 
 use serde_json::{Value, json};
 

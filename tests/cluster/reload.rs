@@ -54,7 +54,7 @@ pub fn requests(space: &Namespace, count: usize) -> Vec<String> {
 #[test]
 #[ignore = "needs the cluster"]
 fn equal_http_reloads_are_merged_and_come_only_after_a_real_change() {
-    let space = Namespace::granted("http-reload");
+    let space = Namespace::relayed("http-reload");
     let same = "http: {port: 8080, path: /-/reload, basicAuth: {secret: admin}}";
     space.apply(&[secret("admin", json!({"username": "u", "password": "p"})), config_map("other", json!({}))]);
     space.start(&listener(
@@ -75,7 +75,7 @@ fn equal_http_reloads_are_merged_and_come_only_after_a_real_change() {
 #[test]
 #[ignore = "needs the cluster"]
 fn a_reload_follows_no_redirect_reaches_no_host_network_and_reports_failure() {
-    let space = Namespace::granted("failed-reload").label("check=false");
+    let space = Namespace::relayed("failed-reload").label("check=false");
     let mut on_host = pod("on-host", &[reloading("a", "app", "http: {port: 8080}")]);
     on_host["spec"]["hostNetwork"] = json!(true);
     space.apply(&[on_host, pod("deaf", &[reloading("a", "app", "signal: {container: app, name: USR2}")])]);
@@ -110,7 +110,7 @@ fn restarts(space: &Namespace, pod: &str) -> Value {
 #[test]
 #[ignore = "needs the cluster"]
 fn a_reload_is_owed_until_a_slow_program_takes_it_and_not_to_one_that_started_later() {
-    let space = Namespace::granted("owed-reload");
+    let space = Namespace::relayed("owed-reload");
     let gate = "until [ -e /tmp/go ]; do sleep 0.2; done";
     let listen = format!(
         r"mkdir /tmp/cgi-bin; printf '#!/bin/sh\necho reloaded >/proc/1/fd/1; echo\n' >/tmp/cgi-bin/r; chmod +x /tmp/cgi-bin/r
@@ -160,7 +160,7 @@ fn a_reload_is_owed_until_a_slow_program_takes_it_and_not_to_one_that_started_la
 #[test]
 #[ignore = "needs the cluster"]
 fn a_container_that_ends_on_its_signal_is_a_failure_unless_it_was_asked_to() {
-    let space = Namespace::granted("fatal-reload");
+    let space = Namespace::relayed("fatal-reload");
     let mut go = pod("go", &[volume("v", reloaded_by(SIGNAL))]);
     go["spec"]["containers"][0]["image"] = json!("localhost/go-program:1");
     go["spec"]["containers"][0]["args"] = json!(["daemon", "-socketpath", "/tmp/socket"]);
@@ -181,7 +181,7 @@ fn a_container_that_ends_on_its_signal_is_a_failure_unless_it_was_asked_to() {
 #[test]
 #[ignore = "needs the cluster"]
 fn a_list_of_actions_runs_in_order_with_a_named_port_and_a_header_from_a_secret() {
-    let space = Namespace::granted("actions");
+    let space = Namespace::relayed("actions");
     let actions = r"
         - exec: {container: app, command: [sh, -c, 'test -e /a/good && echo exec >/proc/1/fd/1 || ! echo $0', not good]}
         - http: {port: web, headers: {Authorization: {secret: admin, key: token, prefix: 'Bearer '}}}";
@@ -204,7 +204,7 @@ fn a_list_of_actions_runs_in_order_with_a_named_port_and_a_header_from_a_secret(
 #[test]
 #[ignore = "needs the cluster"]
 fn a_monitor_in_a_cgroup_with_the_containers_id_is_not_taken_for_its_program() {
-    let space = Namespace::granted("conmon");
+    let space = Namespace::relayed("conmon");
     let monitor = node(&["run", "sh", "-c", "sleep 600 >/dev/null 2>&1 & echo $!"]);
     space.start(&[config_map("app", json!({})), shell("web", ON_HUP, reloaded_by(SIGNAL))]);
     let id = space.get("pod/web")["status"]["containerStatuses"][0]["containerID"].take();

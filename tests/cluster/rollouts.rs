@@ -153,7 +153,7 @@ pub fn hold(space: &Namespace, wanted: &[&str]) {
 #[test]
 #[ignore = "needs the cluster"]
 fn a_pod_with_no_owner_and_no_probe_starts_again_on_its_old_content_and_can_be_made_to_take_any_since_1_30() {
-    let space = Namespace::granted("lone-rollout");
+    let space = Namespace::relayed("lone-rollout");
     wait_for_webhooks();
     edit(&space, "one");
     let mut web = pod(

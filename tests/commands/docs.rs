@@ -51,6 +51,7 @@ fn every_chart_value_and_metric_is_documented() {
     }
     let source = read("src/metrics.rs") + &read("src/controller/metrics.rs");
     let page = read("docs/operations.md");
+    let source = source.replace("    gauge(", ": add(");
     let names: Vec<_> = source.split(": add(").skip(1).map(|rest| rest.split('"').nth(1).unwrap()).collect();
     assert!(names.len() > 5 && names.iter().all(|name| page.contains(&format!("`{name}"))), "{names:?}");
 }

@@ -26,6 +26,11 @@ use tokio::sync::{Notify, watch};
 
 pub const DRIVER_TOKEN: &str = "the-drivers-token";
 
+/// A driver's token for the controller.
+pub fn relay_token(node: &str) -> String {
+    format!("of-{node}")
+}
+
 type Body = UnsyncBoxBody<Bytes, io::Error>;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -251,8 +256,27 @@ impl State {
         match account {
             None => Some(Fault::Status(401)),
             Some(_) if self.startup != Startup::Done => Some(Fault::Status(403)),
-            Some(account) if self.forbidden.contains(account) => Some(Fault::Status(403)),
+            Some(account) if self.forbidden.contains(account) && ask.plural != "selfsubjectaccessreviews" => {
+                Some(Fault::Status(403))
+            }
             Some(_) => self.rule.as_mut()?(ask),
+        }
+    }
+
+    /// A node may read anything.
+    fn review(&self, ask: &Ask, spec: &Value) -> Value {
+        match (&*ask.plural, spec["token"].as_str().and_then(|token| token.strip_prefix("of-"))) {
+            ("tokenreviews", Some(node)) => {
+                let extra = [("pod-name", "driver"), ("pod-uid", "1"), ("node-name", node)];
+                let extra =
+                    Value::from_iter(extra.map(|(key, it)| (format!("authentication.kubernetes.io/{key}"), [it])));
+                let user = json!({"username": "system:serviceaccount:system:driver", "extra": extra});
+                json!({"authenticated": true, "audiences": spec["audiences"], "user": user})
+            }
+            ("tokenreviews", None) => json!({}),
+            _ => {
+                json!({"allowed": self.tokens.get(&ask.token).is_none_or(|account| !self.forbidden.contains(account))})
+            }
         }
     }
 
@@ -374,7 +398,10 @@ impl Api {
             let status = json!({"code": 504, "message": "Timeout: Too large resource version"});
             return Ok(Response::builder().status(504).body(whole(&status)).unwrap());
         }
-        if ask.plural == "events" {
+        if ask.plural.ends_with("reviews") {
+            let review: Value = serde_json::from_slice(&request.collect().await.map_err(io::Error::other)?.to_bytes())?;
+            Ok(Response::new(whole(&json!({"status": self.state.lock().review(&ask, &review["spec"])}))))
+        } else if ask.plural == "events" {
             let event = request.collect().await.map_err(io::Error::other)?.to_bytes();
             self.state.lock().events.push(serde_json::from_slice(&event)?);
             Ok(Response::new(whole(&json!({}))))

@@ -23,6 +23,8 @@ mod observation;
 #[path = "../support/publish.rs"]
 mod publish_request;
 mod recovery;
+mod relay;
+mod replicas;
 mod restores;
 mod rollouts;
 mod runtime;

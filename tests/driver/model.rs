@@ -6,7 +6,7 @@ use std::{collections::HashMap, ffi::OsStr, fs, path::Path, time::Duration};
 
 use clap::Parser;
 use csi_projector::{
-    cluster::{Api, Dial, Io, OwnToken, Protocol, Token, Tokens},
+    cluster::Tokens,
     config::Options,
     volume::{Error, Outcome, Request, State, Target, Volumes},
 };
@@ -15,8 +15,9 @@ use serde_json::json;
 use tokio::{task::JoinHandle, time::sleep};
 
 use crate::{
-    api::{DRIVER_TOKEN, Snapshot},
+    api::Snapshot,
     node::{KubeletDir, Pod},
+    replicas::{Replicas, client_of},
 };
 
 const NAMESPACES: [&str; 2] = ["shop", "trusted"];
@@ -64,6 +65,9 @@ struct World {
     backup: Option<(Snapshot, Objects)>,
     /// In this life of the driver.
     has_tight_budget: bool,
+    /// If so, each pod names every object, and the account `other` has no grant.
+    has_relay: bool,
+    replicas: Option<Replicas>,
 }
 
 impl Volume {
@@ -191,9 +195,15 @@ impl World {
         let pod = neighbour.unwrap_or_else(|| {
             let is_free = |name: &String| self.volumes.iter().all(|volume| volume.pod.name != *name);
             let name = (0..).map(|i| format!("web-{i}")).find(is_free).unwrap();
-            self.node.pod_as(NAMESPACES[object.0], &name, ["default", "other"][self.rng.usize(..2)])
+            let pod = self.node.pod_as(NAMESPACES[object.0], &name, ["default", "other"][self.rng.usize(..2)]);
+            let sources = KINDS.iter().flat_map(|(kind, _)| NAMES.map(|name| json!({*kind: {"name": name}})));
+            let volumes = json!([{"name": "named", "projected": {"sources": Vec::from_iter(sources)}}]);
+            if self.has_relay {
+                self.node.change(&pod, |pod| pod["spec"]["volumes"] = volumes);
+            }
+            pod
         });
-        let selects = self.rng.u8(..3) == 0;
+        let selects = self.rng.u8(..3) == 0 && !(self.has_relay && pod.account == "other");
         let objects = if selects { vec![(object.0, object.1, 0), (object.0, object.1, 1)] } else { vec![object] };
         let optional = selects || self.rng.bool();
         self.publish_new(pod, objects, optional, driver);
@@ -289,6 +299,12 @@ impl World {
         let object = self.any_object();
         let api = self.node.api.clone();
         let chosen = self.rng.choice(0..self.volumes.len());
+        match (self.rng.u8(..16), &self.replicas) {
+            (0, Some(replicas)) => replicas.kill_one(),
+            (1, Some(replicas)) => replicas.stop_one(),
+            (2..5, Some(replicas)) => replicas.scale_up_to(2),
+            _ => {}
+        }
         match (self.rng.u8(..36), chosen) {
             (0..6, _) => self.add_volume(driver),
             (6, Some(i)) => self.volumes.swap_remove(i).unpublish(driver).await,
@@ -346,6 +362,7 @@ impl World {
     }
 
     fn mend_faults(&self) {
+        self.replicas.iter().for_each(|replicas| replicas.scale_up_to(2));
         let mut state = self.node.api.state();
         state.down = false;
         state.lagging = false;
@@ -375,7 +392,7 @@ impl World {
         }
     }
 
-    async fn start_driver(&self) -> Volumes {
+    async fn start_driver(&mut self) -> Volumes {
         let flags = [
             "",
             "--node-name=node1",
@@ -387,13 +404,9 @@ impl World {
         .map(OsStr::new);
         let budget = self.has_tight_budget.then_some(OsStr::new(TIGHT_BUDGET));
         let options = Options::parse_from(flags.into_iter().chain([self.node.root().as_os_str()]).chain(budget));
-        let api = self.node.api.clone();
-        let dial: Dial = Box::new(move || {
-            let (near, far) = tokio::io::duplex(1 << 16);
-            tokio::spawn(api.clone().serve(far, Protocol::Http2));
-            Box::pin(async { Ok((Box::new(near) as Box<dyn Io>, Protocol::Http2)) })
-        });
-        Volumes::start(options, Api::new("https://api", dial, OwnToken::Fixed(Token::new(DRIVER_TOKEN)))).await.unwrap()
+        self.replicas = self.has_relay.then(|| Replicas::new(&self.node.api, 2, 1 << 30));
+        let client = self.replicas.as_ref().map_or_else(|| client_of(&self.node.api), Replicas::drivers_client);
+        Volumes::start(options, client).await.unwrap()
     }
 
     /// One life of the driver. Dropping the runtime ends it wherever it is.
@@ -438,8 +451,12 @@ fn run(seed: u64) {
         objects: Objects::default(),
         backup: None,
         has_tight_budget: false,
+        has_relay: seed.is_multiple_of(3),
+        replicas: None,
         volumes: Vec::new(),
     };
+    let ungranted = NAMESPACES.map(|namespace| format!("{namespace}/other"));
+    world.node.api.state().forbidden.extend(ungranted.into_iter().filter(|_| world.has_relay));
     for _ in 0..8 {
         let object = world.any_object();
         world.edit(object);

@@ -20,6 +20,12 @@ static AGENT: LazyLock<Agent> = LazyLock::new(|| {
     config.timeout_global(Some(Duration::from_secs(60))).build().into()
 });
 
+/// For this thread.
+pub fn enter_node1_network() -> std::io::Result<()> {
+    let network = fs::File::open(format!("/proc/{}/ns/net", node1_pid()))?;
+    Ok(move_into_link_name_space(network.as_fd(), Some(LinkNameSpaceType::Network))?)
+}
+
 /// The answer, or why there is none.
 pub fn request(method: &str, path: &str, body: Option<&Value>) -> Result<Value, String> {
     let tokens = fs::read_to_string(cluster_dir().join("tokens.csv")).unwrap();
@@ -32,8 +38,7 @@ pub fn request(method: &str, path: &str, body: Option<&Value>) -> Result<Value, 
     let send = || -> anyhow::Result<Value> {
         // The benchmark runs on the node already.
         if std::env::var_os("ON_NODE_OF").is_none() {
-            let network = fs::File::open(format!("/proc/{}/ns/net", node1_pid()))?;
-            move_into_link_name_space(network.as_fd(), Some(LinkNameSpaceType::Network))?;
+            enter_node1_network()?;
         }
         let mut response = AGENT.run(request)?;
         let answer = response.body_mut().with_config().read_to_string()?;

@@ -16,11 +16,15 @@ use std::{
     time::{Duration, Instant},
 };
 
+#[allow(unused_imports)]
+pub use api::enter_node1_network;
+use csi_projector::{config::Limits, model::Pod, projection::Spec};
 use serde_json::{Value, json};
 
 pub const PROJECT: &str = env!("CARGO_MANIFEST_DIR");
 pub const DRIVER: &str = "projector.csi";
 pub const DRIVER_PODS: &str = "--selector=app.kubernetes.io/name=csi-projector";
+pub const CONTROLLER_PODS: &str = "--selector=app.kubernetes.io/name=csi-projector-controller";
 pub const DRIVER_ACCOUNT: &str = "system:serviceaccount:csi-projector:csi-projector";
 
 /// A disruptive test has one of several further clusters to itself. See `.config/nextest.toml`.
@@ -220,13 +224,18 @@ impl Drop for Stop<'_> {
 
 /// Waits until API servers reach the webhooks, which a restart of the node or an upgrade can interrupt.
 pub fn wait_for_webhooks() {
-    let selector = "--selector=app.kubernetes.io/name=csi-projector-controller";
+    wait_for_webhooks_in("default");
+}
+
+pub fn wait_for_webhooks_in(namespace: &str) {
     let format = "jsonpath={range .items[*]}{.metadata.deletionTimestamp}{.status.containerStatuses[0].ready} {end}";
-    let readiness = || kubectl(&["-n", "csi-projector", "get", "pods", selector, "-o", format]);
+    let readiness = || kubectl(&["-n", "csi-projector", "get", "pods", CONTROLLER_PODS, "-o", format]);
     eventually("both replicas, and no older one", || when(readiness(), |ready| ready == "true true "));
     let mut probe = pod("probe", &[json!({"name": "v", "downwardAPI": {}})]);
     probe["metadata"]["annotations"] = json!({"volume.projector.csi/v": ""});
-    eventually("the webhooks", || try_kubectl(&["create", "--dry-run=server", "-f", "-"], &probe.to_string()));
+    eventually("the webhooks", || {
+        try_kubectl(&["-n", namespace, "create", "--dry-run=server", "-f", "-"], &probe.to_string())
+    });
 }
 
 /// An inline volume of the driver's.
@@ -272,12 +281,25 @@ pub fn grant(namespace: &str) -> [Value; 2] {
     ]
 }
 
-/// A namespace, deleted on drop.
-pub struct Namespace(pub String);
+/// Adds to a pod an unmounted volume that names what the driver's volumes read by name, as `convert --node-access` does.
+pub fn with_sources_named(mut pod: Value) -> Value {
+    let Some(volumes) = pod.pointer_mut("/spec/volumes").and_then(Value::as_array_mut) else { return pod };
+    let attributes =
+        volumes.iter().flat_map(|volume| serde_json::from_value(volume["csi"]["volumeAttributes"].clone()));
+    let specs = attributes.flat_map(|attributes| Spec::parse(&attributes, &Limits::DEFAULT));
+    let queries = specs.flat_map(|spec| spec.needs(&Pod::default()).objects);
+    let sources: Vec<_> =
+        queries.filter_map(|query| Some(json!({query.kind.to_string(): {"name": query.local_name("")?}}))).collect();
+    volumes.push(json!({"name": "named", "projected": {"sources": sources}}));
+    pod
+}
+
+/// A namespace, deleted on drop. The flag is that of [`Self::relayed`].
+pub struct Namespace(pub String, pub bool);
 
 impl Namespace {
     pub fn new(name: &str) -> Self {
-        let namespace = Self(name.into());
+        let namespace = Self(name.into(), false);
         let account = json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "default"}});
         eventually("a fresh namespace", || {
             api::request("POST", "/api/v1/namespaces", Some(&json!({"metadata": {"name": name}})))
@@ -285,6 +307,18 @@ impl Namespace {
         // The controller may get there first.
         let _ = api::apply(name, &account);
         namespace
+    }
+
+    /// The default route: it has no grant, and each pod that is applied here gets [`with_sources_named`].
+    pub fn relayed(name: &str) -> Self {
+        let mut namespace = Self::new(name);
+        namespace.1 = true;
+        namespace
+    }
+
+    /// Works in the chart's own, which is not deleted.
+    pub fn release<T>(work: impl FnOnce(&Self) -> T) -> T {
+        work(&std::mem::ManuallyDrop::new(Self("csi-projector".into(), false)))
     }
 
     pub fn grant_to(&self, namespace: &str) {
@@ -322,6 +356,7 @@ impl Namespace {
 
     pub fn apply(&self, objects: &[Value]) {
         for object in objects {
+            let object = &if self.1 { with_sources_named(object.clone()) } else { object.clone() };
             let outcome = api::apply(&self.0, object).map(|answer| answer.map(drop));
             outcome.unwrap_or_else(|| self.try_apply(std::slice::from_ref(object)).map(drop)).unwrap();
         }

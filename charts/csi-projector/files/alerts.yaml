@@ -59,3 +59,10 @@ groups:
         annotations:
           summary: Volumes on {{ $labels.instance }} use over 90% of the node's budget.
           description: New volumes and larger edits will be refused. Raise limits.nodeBudgetMiB, or project less.
+      - alert: CsiProjectorRelayNearlyFull
+        expr: csi_projector_relay_budget_used_bytes / csi_projector_relay_budget_bytes > 0.75
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The controller's replica {{ $labels.instance }} uses over 75% of its relay's budget.
+          description: It may have no room for the nodes of a replica that stops. Raise its memory limit, or add replicas.

@@ -75,6 +75,18 @@ subjects:
 {{- with .Values.nodeAccess }}{{ if or .kubeconfig .impersonate }}true{{ end }}{{ end }}
 {{- end }}
 
+{{/* Not empty if the controller relays what the driver cannot read as the node. */}}
+{{- define "csi-projector.hasRelay" -}}
+{{- if and (include "csi-projector.controllerName" .) (not (include "csi-projector.hasNodeAccess" .)) }}
+{{- if dig "controller" true (.Values.nodeAccess | default dict) }}true{{ end }}
+{{- end }}
+{{- end }}
+
+{{/* One of a webhook's namespace selectors, or nothing if the controller serves them all. */}}
+{{- define "csi-projector.served" -}}
+{{- with .Values.controller.namespaces }}- {key: kubernetes.io/metadata.name, operator: In, values: {{ toJson . }}}{{ end }}
+{{- end }}
+
 {{/* Who writes pods' conditions: "node", "account", or nobody where that right could not be confined. */}}
 {{- define "csi-projector.conditionWriter" -}}
 {{- if (.Values.podCondition | default dict).enabled }}
@@ -114,6 +126,10 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- define "csi-projector.sharedArgs" -}}
 - --log-level={{ .Values.log.level }}
 - --log-format={{ .Values.log.format }}
+- --watch-timeout={{ .Values.watchTimeout }}
+{{- with (.Values.controller | default dict).namespaces }}
+- --controller-namespaces={{ join "," . }}
+{{- end }}
 {{- range $kind, $namespaces := .Values.trusted }}
 {{- with $namespaces }}
 - --trusted-{{ kebabcase $kind }}={{ join "," . }}

@@ -1,6 +1,8 @@
 {{- with $name := include "csi-projector.controllerName" . }}
 {{- $values := $.Values.controller }}
 {{- $metadata := dict "name" $name "namespace" $.Release.Namespace "labels" (include "csi-projector.controllerLabels" $ | fromYaml) }}
+{{- $relayPort := and (include "csi-projector.hasRelay" $) (int ($values.relayPort | default 9810)) }}
+{{- if eq (toString $relayPort) (toString (int $values.port)) }}{{ fail "controller.port and controller.relayPort must differ" }}{{ end }}
 {{- $selector := include "csi-projector.controllerSelector" $ | fromYaml -}}
 apiVersion: apps/v1
 kind: Deployment
@@ -48,8 +50,12 @@ spec:
             - --namespace={{ $.Release.Namespace }}
             - --port={{ $values.port }}
             - --driver-name={{ $.Values.driverName }}
-            {{- if include "csi-projector.hasNodeAccess" $ }}
+            {{- if or $relayPort (include "csi-projector.hasNodeAccess" $) }}
             - --node-access
+            {{- end }}
+            {{- with $relayPort }}
+            - --relay-for={{ include "csi-projector.name" $ }}
+            - --relay-port={{ . }}
             {{- end }}
             {{- if ($.Values.runtime | default dict).socket }}
             - --exec
@@ -58,8 +64,14 @@ spec:
             - {{ printf "--token-request=%d=%s" (int (default 3600 .expirationSeconds)) (default "" .audience) | quote }}
             {{- end }}
             {{- include "csi-projector.sharedArgs" $ | nindent 12 }}
+          env:
+            - name: MEMORY_LIMIT
+              valueFrom: {resourceFieldRef: {resource: limits.memory, divisor: "1"}}
           ports:
             - {name: webhooks, containerPort: {{ $values.port }}}
+            {{- with $relayPort }}
+            - {name: relay, containerPort: {{ . }}}
+            {{- end }}
           # It answers once API servers trust its certificate.
           readinessProbe:
             httpGet: {path: /healthz, port: webhooks, scheme: HTTPS}
@@ -86,6 +98,9 @@ spec:
   selector: {{ toJson $selector }}
   ports:
     - {name: webhooks, port: 443, targetPort: webhooks}
+    {{- with $relayPort }}
+    - {name: relay, port: {{ . }}, targetPort: relay}
+    {{- end }}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
@@ -99,47 +114,24 @@ spec:
 apiVersion: v1
 kind: Secret
 metadata: {{- toYaml $metadata | nindent 2 }}
+{{- with $values.networkPolicy }}
+{{- if .enabled }}
+{{- if $values.hostNetwork }}{{ fail "controller.networkPolicy does nothing with controller.hostNetwork; turn it off, and use the nodes' firewall" }}{{ end }}
+{{- if not .webhooksFrom }}{{ fail "controller.networkPolicy.webhooksFrom must list where the API servers' calls come from, such as [{ipBlock: {cidr: 10.0.0.0/28}}]" }}{{ end }}
 ---
-apiVersion: v1
-kind: ServiceAccount
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
 metadata: {{- toYaml $metadata | nindent 2 }}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata: {{- omit $metadata "namespace" | toYaml | nindent 2 }}
-rules:
-  - apiGroups: [admissionregistration.k8s.io]
-    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
-    resourceNames: [{{ $name }}]
-    verbs: [get, list, watch, patch]
-  - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
-  {{- if include "csi-projector.hasRollouts" $ }}
-  - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
-  # Confined by the ValidatingAdmissionPolicy of the same name.
-  - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
-  # Whether the node of a pod that is not Ready is lost.
-  - {apiGroups: [""], resources: [nodes], verbs: [get]}
-  # A halt's event, and the Deployment that it goes on.
-  - {apiGroups: [""], resources: [events], verbs: [create]}
-  - {apiGroups: [apps], resources: [replicasets], verbs: [get]}
-  {{- end }}
-{{ include "csi-projector.binding" (dict "root" $ "role" $name "account" $name "namespace" "*") }}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata: {{- toYaml $metadata | nindent 2 }}
-rules:
-  - {apiGroups: [""], resources: [secrets], resourceNames: [{{ $name }}], verbs: [get, list, watch, patch]}
-  {{- if include "csi-projector.hasRollouts" $ }}
-  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [{{ $name }}], verbs: [get, update]}
-  # The chart cannot make the Lease, since Argo CD passes over that kind. RBAC cannot limit this to a name.
-  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
-  {{- end }}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata: {{- toYaml $metadata | nindent 2 }}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}}
-subjects:
-  - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ $.Release.Namespace | quote }}}
+spec:
+  podSelector: {matchLabels: {{ toJson $selector }}}
+  policyTypes: [Ingress]
+  ingress:
+    - ports: [{port: {{ $values.port }}, protocol: TCP}]
+      from: {{ toJson .webhooksFrom }}
+    {{- with $relayPort }}
+    - ports: [{port: {{ . }}, protocol: TCP}]
+      from: [{podSelector: {matchLabels: {{ include "csi-projector.selector" $ | fromYaml | toJson }}}}]
+    {{- end }}
+{{- end }}
+{{- end }}
 {{- end }}

@@ -5,6 +5,7 @@
 {{- fail (printf "nodeAccess.impersonate needs Kubernetes 1.36, and this is %s. Use nodeAccess.kubeconfig or grants; for helm template, pass --kube-version; if the feature gate ConstrainedImpersonation is on, set nodeAccess.skipVersionCheck" .Capabilities.KubeVersion.Version) }}
 {{- end -}}
 {{- $socket := (.Values.runtime | default dict).socket -}}
+{{- $relay := and (include "csi-projector.hasRelay" .) (include "csi-projector.controllerName" .) -}}
 {{- $credentials := list -}}
 {{- with $access.kubeconfig }}{{ $credentials = prepend ($access.hostPaths | default (list (printf "%s/pki/" $root))) . | uniq }}{{ end -}}
 apiVersion: apps/v1
@@ -50,7 +51,6 @@ spec:
             - serve
             - --admin-port={{ .Values.adminPort }}
             - --publish-wait={{ .Values.publishWait }}
-            - --watch-timeout={{ .Values.watchTimeout }}
             {{- with .Values.reconnectRate }}
             - --reconnect-rate={{ . }}
             {{- end }}
@@ -73,6 +73,10 @@ spec:
             {{- end }}
             {{- if $access.impersonate }}
             - --impersonate-node
+            {{- end }}
+            {{- with $relay }}
+            - --relay={{ $.Release.Namespace }}/{{ . }}
+            - --relay-token=/relay/token
             {{- end }}
             {{- with $socket }}
             - {{ printf "--runtime-socket=/runtime/%s" (base .) | quote }}
@@ -117,6 +121,9 @@ spec:
             - {name: pods, mountPath: {{ printf "%s/pods" $root | quote }}, mountPropagation: Bidirectional}
             - {name: plugin, mountPath: {{ printf "%s/plugins/%s" $root .Values.driverName | quote }}, mountPropagation: Bidirectional}
             - {name: registry, mountPath: {{ printf "%s/plugins_registry" $root | quote }}}
+            {{- if $relay }}
+            - {name: relay-token, mountPath: /relay, readOnly: true}
+            {{- end }}
             {{- /* Its directory, since the runtime makes a new socket at each start. The propagation lets go of the mounts in it. */}}
             {{- if $socket }}
             - {name: runtime, mountPath: /runtime, readOnly: true, mountPropagation: HostToContainer}
@@ -132,6 +139,11 @@ spec:
           hostPath: {path: {{ printf "%s/plugins/%s" $root .Values.driverName | quote }}, type: DirectoryOrCreate}
         - name: registry
           hostPath: {path: {{ printf "%s/plugins_registry" $root | quote }}, type: Directory}
+        {{- with $relay }}
+        - name: relay-token
+          projected:
+            sources: [{serviceAccountToken: {path: token, audience: {{ printf "%s.%s.svc" . $.Release.Namespace | quote }}}}]
+        {{- end }}
         {{- with $socket }}
         - name: runtime
           hostPath: {path: {{ dir . | quote }}, type: Directory}

@@ -31,7 +31,26 @@ rules:
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
   {{- end }}
   - {apiGroups: [""], resources: [events], verbs: [create]}
+  {{- if include "csi-projector.hasRelay" . }}
+  # The controller's certificate.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    resourceNames: [{{ include "csi-projector.controllerName" . }}]
+    verbs: [get]
+  {{- end }}
 {{ include "csi-projector.binding" (dict "root" . "role" $name "namespace" "*") }}
+{{- if include "csi-projector.hasRelay" . }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $name }}-relay
+  labels: {{- include "csi-projector.labels" . | nindent 4 }}
+rules:
+  # The controller's addresses.
+  - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
+{{ include "csi-projector.binding" (dict "root" . "role" (print $name "-relay") "namespace" .Release.Namespace) }}
+{{- end }}
 {{- range $kind, $namespaces := .Values.trusted }}
 {{- if $namespaces }}
 {{- $role := printf "%s-%s" $name (lower $kind) }}

@@ -43,6 +43,7 @@ webhooks:
     rules: [{{ $newPods }}]
     namespaceSelector:
       matchExpressions:
+        {{- with include "csi-projector.served" $ }}{{ nindent 8 . }}{{ end }}
         - {key: {{ $driver }}/trust-annotations, operator: {{ .operator }}, values: ["true"]}
         - {key: kubernetes.io/metadata.name, operator: {{ $scope.operator }}, values: {{ $system }}}
     matchConditions:
@@ -55,6 +56,7 @@ webhooks:
     rules: [{{ $newPods }}]
     namespaceSelector:
       matchExpressions:
+        {{- with include "csi-projector.served" $ }}{{ nindent 8 . }}{{ end }}
         - {key: {{ $driver }}/adopt, operator: In, values: ["true"]}
         - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system]}
     matchConditions:
@@ -64,6 +66,10 @@ webhooks:
     reinvocationPolicy: IfNeeded
     rules:
       - {operations: [CREATE, UPDATE], apiGroups: [""], apiVersions: [v1], resources: [pods, pods/ephemeralcontainers], scope: Namespaced}
+    {{- with include "csi-projector.served" $ }}
+    namespaceSelector:
+      matchExpressions: {{- nindent 8 . }}
+    {{- end }}
     matchConditions:
       - name: has-a-volume-to-maintain
         expression: >-
@@ -80,6 +86,7 @@ webhooks:
     rules: [{{ $newPods }}]
     namespaceSelector:
       matchExpressions:
+        {{- with include "csi-projector.served" $ }}{{ nindent 8 . }}{{ end }}
         - {key: kubernetes.io/metadata.name, operator: {{ $scope.operator }}, values: {{ $system }}}
     matchConditions:
       - name: has-an-unlabelled-rollout
@@ -103,6 +110,7 @@ webhooks:
     rules: [{{ $newPods }}]
     namespaceSelector:
       matchExpressions:
+        {{- with include "csi-projector.served" $ }}{{ nindent 8 . }}{{ end }}
         - {key: kubernetes.io/metadata.name, operator: {{ $scope.operator }}, values: {{ $system }}}
     matchConditions:
       - {name: not-exempt, expression: {{ quote $isNotExempt }}}
@@ -119,6 +127,7 @@ webhooks:
       - {operations: [CREATE, UPDATE], apiGroups: [batch], apiVersions: [v1], resources: [jobs, cronjobs], scope: Namespaced}
     namespaceSelector:
       matchExpressions:
+        {{- with include "csi-projector.served" $ }}{{ nindent 8 . }}{{ end }}
         - {key: {{ $driver }}/trust-annotations, operator: {{ .operator }}, values: ["true"]}
         - {key: {{ $driver }}/check, operator: NotIn, values: ["false"]}
     matchConditions:

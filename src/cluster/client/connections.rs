@@ -1,4 +1,4 @@
-//! The connections to the API server, shared by every identity.
+//! The connections to the API server or the controller, shared by every identity.
 //!
 //! With HTTP/2 a few carry everything. Where something in between speaks only HTTP/1.1, each request has its own.
 
@@ -6,7 +6,7 @@ use std::{
     error::Error,
     io,
     sync::{
-        Arc,
+        Arc, Weak,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
     time::Duration,
@@ -29,7 +29,7 @@ use tokio::{
     time::{Instant, timeout},
 };
 
-use crate::cluster::Fault;
+use crate::cluster::{Fault, error::Server};
 
 /// The server allows 100. The rest is slack for streams that it has not yet seen us close.
 const STREAMS: usize = 90;
@@ -41,6 +41,11 @@ const DIAL_PAUSE: Duration = Duration::from_millis(200);
 const HTTP1_DIALS_AT_ONCE: u32 = 8;
 pub(super) const PING_AFTER: Duration = Duration::from_secs(10);
 pub(super) const PING_TIMEOUT: Duration = Duration::from_secs(5);
+/// For both. A replica's node may fail, and another replica is at hand.
+const CONTROLLER_PING: Duration = Duration::from_secs(2);
+/// Before it leaves a replica, and how many connections that it has left may still carry watches.
+const SHORTEST_STAY: Duration = Duration::from_secs(3);
+const MOST_LEFT: usize = 8;
 const ATTEMPTS: usize = 4;
 
 pub trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
@@ -56,8 +61,10 @@ pub enum Protocol {
 pub type Dial = Box<dyn Fn() -> BoxFuture<'static, io::Result<(Box<dyn Io>, Protocol)>> + Send + Sync>;
 
 pub(super) struct Connections {
+    pub server: Server,
     dial: Dial,
     open: Mutex<Vec<Arc<Connection>>>,
+    left: Mutex<Vec<Weak<Connection>>>,
     dials: Semaphore,
     last_was_http1: AtomicBool,
     last_failure: Mutex<Option<(Instant, Fault)>>,
@@ -65,6 +72,7 @@ pub(super) struct Connections {
 
 struct Connection {
     sender: Sender,
+    opened: Instant,
     /// A connection leads to one server process, and one that has started stays so.
     server_has_started: AtomicBool,
 }
@@ -82,10 +90,12 @@ pub(super) struct Stream {
 }
 
 impl Connections {
-    pub fn new(dial: Dial) -> Self {
+    pub fn new(server: Server, dial: Dial) -> Self {
         Self {
+            server,
             dial,
             open: Mutex::default(),
+            left: Mutex::default(),
             dials: Semaphore::new(HTTP1_DIALS_AT_ONCE as usize),
             last_was_http1: AtomicBool::new(false),
             last_failure: Mutex::default(),
@@ -105,7 +115,7 @@ impl Connections {
             // It takes no more requests, and closes when its last watch ends.
             self.open.lock().retain(|open| !Arc::ptr_eq(open, &stream.connection));
             if attempt == ATTEMPTS {
-                return Err(broken(&error));
+                return Err(broken(self.server, &error));
             }
             attempt += 1;
         }
@@ -114,6 +124,16 @@ impl Connections {
     /// Later requests go on new connections. Each old one closes when its last watch ends.
     pub fn retire_all(&self) {
         self.open.lock().clear();
+    }
+
+    /// The same for one connection, whose replica is in trouble. The next dial is to another.
+    pub fn leave(&self, Stream { connection, .. }: &Stream) {
+        let mut left = self.left.lock();
+        left.retain(|left| left.strong_count() > 0);
+        if left.len() < MOST_LEFT && connection.opened.elapsed() >= SHORTEST_STAY {
+            let mut open = self.open.lock();
+            left.extend(open.extract_if(.., |open| Arc::ptr_eq(open, connection)).map(|it| Arc::downgrade(&it)));
+        }
     }
 
     /// Fills the oldest connections first, so that the others empty and can be closed.
@@ -146,12 +166,13 @@ impl Connections {
         let connected = timeout(DIAL_TIMEOUT, Box::pin(self.connect())).await;
         match connected.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into())) {
             Ok(sender) => {
-                let connection = Arc::new(Connection { sender, server_has_started: AtomicBool::new(false) });
+                let connection =
+                    Arc::new(Connection { sender, opened: Instant::now(), server_has_started: AtomicBool::new(false) });
                 self.open.lock().push(connection.clone());
                 Ok(Stream::on(&connection))
             }
             Err(error) => {
-                let fault = Fault::unavailable(format!("cannot connect to the API server: {error}"));
+                let fault = self.server.fault(|server| format!("cannot connect to {server}: {error}"));
                 *self.last_failure.lock() = Some((Instant::now(), fault.clone()));
                 Err(fault)
             }
@@ -169,11 +190,12 @@ impl Connections {
             tokio::spawn(connection);
             return Ok(Sender::Http1(sender.into()));
         }
+        let is_api = self.server == Server::Api;
         let mut builder = http2::Builder::new(TokioExecutor::new());
         builder
             .timer(TokioTimer::new())
-            .keep_alive_interval(PING_AFTER)
-            .keep_alive_timeout(PING_TIMEOUT)
+            .keep_alive_interval(if is_api { PING_AFTER } else { CONTROLLER_PING })
+            .keep_alive_timeout(if is_api { PING_TIMEOUT } else { CONTROLLER_PING })
             .keep_alive_while_idle(true)
             .initial_stream_window_size(STREAM_WINDOW)
             // Room for every stream's window, so that one slow reader holds up no other.
@@ -232,7 +254,7 @@ fn for_http1<B>(mut request: Request<B>) -> Request<B> {
     request
 }
 
-pub(super) fn broken(error: &hyper::Error) -> Fault {
+pub(super) fn broken(server: Server, error: &hyper::Error) -> Fault {
     let cause = error.source().map_or_else(|| error.to_string(), ToString::to_string);
-    Fault::unavailable(format!("the connection to the API server broke: {cause}"))
+    server.fault(|server| format!("the connection to {server} broke: {cause}"))
 }

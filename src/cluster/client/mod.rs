@@ -1,10 +1,10 @@
-//! Requests to the API server, each with the token that its caller chose.
+//! Requests to the API server, or to the controller's relay, each with the token that its caller chose.
 
 mod connections;
 mod dial;
 mod kubeconfig;
 
-use std::{path::PathBuf, time::Duration};
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::Context;
 use bytes::Bytes;
@@ -16,9 +16,14 @@ use hyper::body::Incoming;
 use kube::config::AuthInfo;
 use secrecy::ExposeSecret;
 use serde::Deserialize;
+use serde_json::Value;
 use tokio::time::Instant;
 
-use super::{Fault, Token, error::Status, identity::Reader};
+use super::{
+    Fault, Token,
+    error::{Server, Status},
+    identity::Reader,
+};
 use crate::{config::ClusterOptions, metrics::METRICS, task::blocking};
 
 /// Far more than a page of the largest objects.
@@ -55,10 +60,12 @@ pub struct Api {
     impersonates: Option<String>,
     /// For reading as the node. It has connections of its own, since a client certificate would outrank a pod's token.
     node: Option<Box<Api>>,
+    pub(super) relay: Option<Arc<Api>>,
 }
 
 /// The body of a response.
 pub(super) struct Body {
+    server: Server,
     incoming: Incoming,
     buffer: Vec<u8>,
     /// How much of the buffer is known to hold no newline.
@@ -68,26 +75,46 @@ pub(super) struct Body {
 
 impl Api {
     pub fn new(origin: &str, dial: Dial, own_token: OwnToken) -> Self {
+        Self::of_server(Server::Api, origin, dial, own_token)
+    }
+
+    pub fn of_relay(origin: &str, dial: Dial, own_token: OwnToken) -> Self {
+        Self::of_server(Server::Controller, origin, dial, own_token)
+    }
+
+    /// In place of the one that the flags name.
+    pub fn with_relay(self, relay: Self) -> Self {
+        Self { relay: Some(relay.into()), ..self }
+    }
+
+    fn of_server(server: Server, origin: &str, dial: Dial, own_token: OwnToken) -> Self {
         let origin = origin.trim_end_matches('/').to_owned();
         Self {
             origin,
-            connections: Connections::new(dial),
+            connections: Connections::new(server, dial),
             own_token,
             last_read: tokio::sync::Mutex::default(),
             impersonates: None,
             node: None,
+            relay: None,
         }
+    }
+
+    /// With only the account of the pod that it runs in.
+    pub fn with_own_token(mut config: kube::Config) -> anyhow::Result<Self> {
+        let token = OwnToken::of(&std::mem::take(&mut config.auth_info));
+        anyhow::ensure!(
+            !matches!(token, OwnToken::None),
+            "it needs a token: run it in a pod, or give its kubeconfig a token or tokenFile"
+        );
+        Ok(Self::new(&config.cluster_url.to_string(), dial::dial(&config, None)?, token))
     }
 
     /// The node's requests go to the driver's own address for the API server, since the kubelet's may be loopback.
     pub fn from_config(mut config: kube::Config, options: &ClusterOptions) -> anyhow::Result<Self> {
-        let own_user = std::mem::take(&mut config.auth_info);
-        anyhow::ensure!(
-            !matches!(OwnToken::of(&own_user), OwnToken::None),
-            "the driver needs a token: run it in a pod, or give its kubeconfig a token or tokenFile"
-        );
+        let own = config.clone();
+        config.auth_info = AuthInfo::default();
         let origin = config.cluster_url.to_string();
-        let with_token = |user| anyhow::Ok(Self::new(&origin, dial::dial(&config, None)?, OwnToken::of(user)));
         let node = if let Some(path) = &options.node_access.kubeconfig {
             let user = kubeconfig::user(path).context("cannot read as the node")?;
             if kubeconfig::certificate(&user).context("cannot read as the node")?.is_some() {
@@ -96,11 +123,14 @@ impl Api {
                 Some(Self::new(&origin, dial::dial(&config, None)?, OwnToken::of(&user)))
             }
         } else if options.node_access.impersonate {
-            Some(Self { impersonates: Some(format!("system:node:{}", options.node_name)), ..with_token(&own_user)? })
+            Some(Self {
+                impersonates: Some(format!("system:node:{}", options.node_name)),
+                ..Self::with_own_token(own.clone())?
+            })
         } else {
             None
         };
-        Ok(Self { node: node.map(Box::new), ..with_token(&own_user)? })
+        Ok(Self { node: node.map(Box::new), ..Self::with_own_token(own)? })
     }
 
     pub(super) fn has_node_access(&self) -> bool {
@@ -111,7 +141,11 @@ impl Api {
         self.node.as_deref().filter(|_| *reader == Reader::Node).unwrap_or(self)
     }
 
-    pub(super) async fn own_token(&self) -> Result<Token, Fault> {
+    pub(super) fn server(&self) -> Server {
+        self.connections.server
+    }
+
+    pub async fn own_token(&self) -> Result<Token, Fault> {
         let path = match &self.own_token {
             OwnToken::Fixed(token) => return Ok(token.clone()),
             OwnToken::None => return Ok(Token::new("")),
@@ -123,7 +157,7 @@ impl Api {
         }
         let text = blocking(|| std::fs::read_to_string(path)).await;
         let token =
-            Token::new(&text.map_err(|error| Fault::unavailable(format!("cannot read the driver's token: {error}")))?);
+            Token::new(&text.map_err(|error| Fault::unavailable(format!("cannot read its own token: {error}")))?);
         Ok(last_read.insert((Instant::now(), token)).1.clone())
     }
 
@@ -133,11 +167,11 @@ impl Api {
 
     /// Returns when the response starts, which is all that is bounded in time.
     pub(super) async fn watch(&self, path: &str, token: &Token) -> Result<Body, Fault> {
-        bounded(self.request("watch", path, token, Bytes::new())).await
+        self.bounded(self.request("watch", path, token, Bytes::new())).await
     }
 
     pub(super) async fn list(&self, path: &str, token: &Token) -> Result<Vec<u8>, Fault> {
-        bounded(async { self.request("list", path, token, Bytes::new()).await?.all().await }).await
+        self.bounded(async { self.request("list", path, token, Bytes::new()).await?.all().await }).await
     }
 
     /// Whether the API group and version at `api` has this resource. Every account may ask.
@@ -150,13 +184,32 @@ impl Api {
         struct Resource {
             name: String,
         }
-        match bounded(async { self.request("get", api, token, Bytes::new()).await?.all().await }).await {
+        match self.bounded(async { self.request("get", api, token, Bytes::new()).await?.all().await }).await {
             Err(Fault::NotFound) => Ok(false),
             json => {
                 let Discovery { resources } = serde_json::from_slice(&json?).map_err(Fault::unavailable)?;
                 Ok(resources.iter().any(|resource| resource.name == plural))
             }
         }
+    }
+
+    /// One object, with its own token.
+    pub async fn get(&self, path: &str) -> Result<Value, Fault> {
+        self.json("get", path, &self.own_token().await?, Bytes::new()).await
+    }
+
+    /// The `status` that the server gives a review.
+    pub async fn review(&self, path: &str, token: &Token, review: &Value) -> Result<Value, Fault> {
+        Ok(self.json("create", path, token, review.to_string().into()).await?["status"].take())
+    }
+
+    async fn json(&self, verb: &str, path: &str, token: &Token, body: Bytes) -> Result<Value, Fault> {
+        let json = self.bounded(async { self.request(verb, path, token, body).await?.all().await }).await;
+        if json == Err(Fault::Unauthenticated) {
+            self.reject_own_token().await;
+        }
+        serde_json::from_slice(&json?)
+            .map_err(|_| Fault::unavailable("the API server's answer could not be understood"))
     }
 
     pub(super) async fn create(&self, path: &str, json: Bytes) -> Result<(), Fault> {
@@ -169,7 +222,7 @@ impl Api {
 
     async fn write(&self, verb: &str, path: &str, json: Bytes) -> Result<(), Fault> {
         let token = self.own_token().await?;
-        let outcome = bounded(async { self.request(verb, path, &token, json).await?.all().await.map(drop) }).await;
+        let outcome = self.bounded(async { self.request(verb, path, &token, json).await?.all().await.map(drop) }).await;
         if outcome == Err(Fault::Unauthenticated) {
             self.reject_own_token().await;
         }
@@ -178,20 +231,23 @@ impl Api {
 
     async fn request(&self, verb: &str, path: &str, token: &Token, body: Bytes) -> Result<Body, Fault> {
         let request = self.build(verb, path, token, body)?;
-        let (mut head, mut body) = receive(verb, self.connections.send(&request).await)?;
+        let (mut head, mut body) = self.receive(verb, self.connections.send(&request).await)?;
         // A connection outlives the certificate that it was opened with. A new one has the kubelet's latest.
         if head.status == StatusCode::UNAUTHORIZED && matches!(self.own_token, OwnToken::None) {
             self.connections.retire_all();
-            (head, body) = receive(verb, self.connections.send(&request).await)?;
+            (head, body) = self.receive(verb, self.connections.send(&request).await)?;
         }
         // A server refuses everybody until it has read its RBAC objects. So a refusal is believed
         // only if the request went out after the same server had said that it has started.
-        if head.status == StatusCode::FORBIDDEN && !body.stream.server_had_started {
+        if head.status == StatusCode::FORBIDDEN && self.server() == Server::Api && !body.stream.server_had_started {
             let stream = self.check_that_server_has_started(body.finish().await?.1, token).await?;
             (head, body) = self.send_on(stream, verb, &request).await?;
         }
         if head.status.is_success() {
             return Ok(body);
+        }
+        if head.status.is_server_error() && self.server() == Server::Controller {
+            self.connections.leave(&body.stream);
         }
         let mut status: Status = serde_json::from_slice(&body.all().await.unwrap_or_default()).unwrap_or_default();
         status.code = head.status.as_u16();
@@ -225,8 +281,8 @@ impl Api {
         request: &Request<Full<Bytes>>,
     ) -> Result<(Parts, Body), Fault> {
         match stream.send(request).await {
-            Ok(response) => receive(verb, Ok((response, stream))),
-            Err(_) => receive(verb, self.connections.send(request).await),
+            Ok(response) => self.receive(verb, Ok((response, stream))),
+            Err(_) => self.receive(verb, self.connections.send(request).await),
         }
     }
 
@@ -256,28 +312,34 @@ impl Api {
             .body(Full::new(body))
             .map_err(Fault::unavailable)
     }
-}
 
-fn receive(verb: &str, sent: Result<(Response<Incoming>, Stream), Fault>) -> Result<(Parts, Body), Fault> {
-    METRICS.count_api_request(verb, sent.as_ref().map_or(0, |(response, _)| response.status().as_u16()));
-    let (response, stream) = sent?;
-    let (head, incoming) = response.into_parts();
-    Ok((head, Body { incoming, buffer: Vec::new(), searched: 0, stream }))
-}
+    fn receive(&self, verb: &str, sent: Result<(Response<Incoming>, Stream), Fault>) -> Result<(Parts, Body), Fault> {
+        let server = self.server();
+        METRICS.count_request(
+            server == Server::Controller,
+            verb,
+            sent.as_ref().map_or(0, |(it, _)| it.status().as_u16()),
+        );
+        let (response, stream) = sent?;
+        let (head, incoming) = response.into_parts();
+        Ok((head, Body { server, incoming, buffer: Vec::new(), searched: 0, stream }))
+    }
 
-async fn bounded<T>(request: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
-    let late = || Fault::unavailable(format!("the API server did not answer within {TIMEOUT:?}"));
-    // Boxed, so that a task that waits on a watch does not also carry the room for a request.
-    tokio::time::timeout(TIMEOUT, Box::pin(request)).await.map_err(|_| late())?
+    async fn bounded<T>(&self, request: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
+        let late = |_| self.server().fault(|server| format!("{server} did not answer within {TIMEOUT:?}"));
+        // Boxed, so that a task that waits on a watch does not also carry the room for a request.
+        tokio::time::timeout(TIMEOUT, Box::pin(request)).await.map_err(late)?
+    }
 }
 
 impl Body {
     /// Reads some more. False at the end.
     async fn fill(&mut self) -> Result<bool, Fault> {
         let Some(frame) = self.incoming.frame().await else { return Ok(false) };
-        self.buffer.extend_from_slice(&frame.map_err(|error| broken(&error))?.into_data().unwrap_or_default());
+        self.buffer
+            .extend_from_slice(&frame.map_err(|error| broken(self.server, &error))?.into_data().unwrap_or_default());
         if self.buffer.len() > MAX_BODY {
-            return Err(Fault::unavailable("the API server's answer is too long"));
+            return Err(self.server.fault(|server| format!("{server}'s answer is too long")));
         }
         Ok(true)
     }

@@ -17,8 +17,6 @@ use crate::{
     task::Wakeup,
 };
 
-/// What a watch costs the driver, whatever it holds.
-pub(super) const OVERHEAD: u64 = 32 << 10;
 const MAX_ITEMS: usize = 50_000;
 /// A subscriber that is further behind than this many items takes them all again.
 const MAX_EDITS: usize = 16;
@@ -63,6 +61,8 @@ pub(super) struct Feed<T> {
     /// Looked for only when the newest item has gone, or an older one has come.
     newest_version: OnceCell<Option<u64>>,
     health: Health,
+    /// Whether its watch has ever opened, or has needed none.
+    pub has_opened: bool,
     charge: Charge,
     max_bytes: Size,
     pub subscribers: HashMap<u64, Subscriber>,
@@ -98,7 +98,7 @@ impl<T> Feed<T> {
 
 impl<T: Watched> Feed<T> {
     pub fn new(mut charge: Charge, max_bytes: Size) -> Self {
-        charge.force(OVERHEAD);
+        charge.force(T::OVERHEAD);
         Self {
             position: None,
             api: "",
@@ -106,6 +106,7 @@ impl<T: Watched> Feed<T> {
             withheld: BTreeMap::new(),
             newest_version: OnceCell::new(),
             health: Health::Well,
+            has_opened: false,
             charge,
             max_bytes,
             subscribers: HashMap::new(),
@@ -136,7 +137,7 @@ impl<T: Watched> Feed<T> {
     }
 
     pub fn held_bytes(&self) -> u64 {
-        self.charge.bytes() - OVERHEAD
+        self.charge.bytes() - T::OVERHEAD
     }
 
     pub fn weight_of(&self, key: &str) -> u64 {
@@ -157,6 +158,9 @@ impl<T: Watched> Feed<T> {
     }
 
     pub fn set_fault(&mut self, fault: Option<Fault>) {
+        if fault.is_none() && !std::mem::replace(&mut self.has_opened, true) {
+            self.concerned(None).filter(|each| each.follows_status).for_each(|each| each.wakeup.wake());
+        }
         self.set_health(fault.map_or(Health::Well, Health::Failing));
     }
 
@@ -232,7 +236,7 @@ impl<T: Watched> Feed<T> {
         }
         let is_status_only = old.is_some_and(|old| old.differs_only_in_status(&item));
         let others = self.charge.bytes() - old.map_or(0, |old| old.weight());
-        let admitted = if item.weight() < weight || others + weight > OVERHEAD + self.max_bytes.0 {
+        let admitted = if item.weight() < weight || others + weight > T::OVERHEAD + self.max_bytes.0 {
             Err((too_many(self.max_bytes), Lack::Limit))
         } else {
             self.charge.resize(others + weight).map_err(|exceeded| (exceeded.to_string(), Lack::Budget))
@@ -283,7 +287,8 @@ impl<T: Watched> Feed<T> {
     /// Whether there is no version of this epoch to watch from, or there is now room for something withheld.
     pub fn wants_list(&self, epoch: Epoch) -> bool {
         let fits = |&weight: &u64| {
-            self.charge.bytes() + weight <= OVERHEAD + self.max_bytes.0 && self.charge.tenant().has_room(weight).is_ok()
+            self.charge.bytes() + weight <= T::OVERHEAD + self.max_bytes.0
+                && self.charge.tenant().has_room(weight).is_ok()
         };
         self.position <= Some(Position { epoch, version: 0 }) || self.withheld.values().min().is_some_and(fits)
     }

@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use super::{
     feed::{Listing, Position, too_many},
+    route::Caller,
     task::Watch,
     watched::{self, Watched},
 };
 use crate::{
     budget::Tenant,
-    cluster::{Fault, Token},
+    cluster::Fault,
     model::{Kind, Lack},
 };
 
@@ -22,17 +23,17 @@ pub(super) enum Freshness {
 }
 
 impl<T: Watched> Watch<T> {
-    pub async fn list(&self, token: &Token, freshness: Freshness) -> Result<(), Fault> {
+    pub async fn list(&self, caller: &Caller<'_>, freshness: Freshness) -> Result<(), Fault> {
         // A list of many objects takes far more memory than one by name.
         let weight = if self.query.name().is_some() { 1 } else { Tenant::REQUESTS / 3 };
-        let _turn = self.tenant.requests.acquire_many(weight).await;
+        let _turn = self.turns(caller).acquire_many(weight).await;
         let kind = self.query.kind;
         let history = &self.settings.history;
         let seen = self.feed.lock().position();
         let mut listing = Err(Fault::NotFound);
         for api in watched::apis(kind) {
             if matches!(listing, Err(Fault::NotFound)) {
-                listing = self.list_from(api, token, freshness).await;
+                listing = self.list_from(api, caller, freshness).await;
             }
         }
         let had_a_version = seen.is_some_and(|seen| seen.version > 0);
@@ -52,19 +53,24 @@ impl<T: Watched> Watch<T> {
         Ok(())
     }
 
-    async fn list_from(&self, api: &'static str, token: &Token, freshness: Freshness) -> Result<Listing<T>, Fault> {
+    async fn list_from(
+        &self,
+        api: &'static str,
+        caller: &Caller<'_>,
+        freshness: Freshness,
+    ) -> Result<Listing<T>, Fault> {
         let kind = self.query.kind;
         if kind == Kind::Pod {
-            match self.list_from_cache(api, token, freshness).await {
+            match self.list_from_cache(api, caller, freshness).await {
                 // The cache is behind, because no pod has changed for a while.
                 Err(Fault::Expired) => {}
                 outcome => return outcome,
             }
         }
-        match self.pages(api, watched::list_url(api, &self.query, ""), token).await {
+        match self.pages(api, watched::list_url(api, &self.query, ""), caller).await {
             // The server checks the right before it looks for the API, so one that is off is forbidden too.
             Err(Fault::Forbidden)
-                if kind == Kind::TrustBundle && !self.api().serves(api, kind.plural(), token).await? =>
+                if kind == Kind::TrustBundle && !caller.api.serves(api, kind.plural(), &caller.token).await? =>
             {
                 Err(Fault::NotFound)
             }
@@ -79,27 +85,27 @@ impl<T: Watched> Watch<T> {
     async fn list_from_cache(
         &self,
         api: &'static str,
-        token: &Token,
+        caller: &Caller<'_>,
         freshness: Freshness,
     ) -> Result<Listing<T>, Fault> {
-        let latest = self.latest_version(token).await?;
+        let latest = self.latest_version(caller).await?;
         let seen = self.feed.lock().position().filter(|seen| seen.epoch == self.settings.history.epoch());
         let at_least = seen.filter(|_| freshness == Freshness::NoOlder).map_or(latest, |seen| seen.version);
-        self.pages(api, watched::cached_list_url(api, &self.query, at_least), token).await
+        self.pages(api, watched::cached_list_url(api, &self.query, at_least), caller).await
     }
 
     /// For the pods only. It starts a new epoch if the version has gone back.
-    pub async fn latest_version(&self, token: &Token) -> Result<u64, Fault> {
+    pub async fn latest_version(&self, caller: &Caller<'_>) -> Result<u64, Fault> {
         let history = &self.settings.history;
         let epoch = history.epoch();
         let seen = history.highest();
         let url = watched::latest_version_url(watched::apis(self.query.kind)[0], &self.query);
-        let latest = watched::decode_page::<T>(self.query.kind, &self.api().list(&url, token).await?)?.version;
+        let latest = watched::decode_page::<T>(self.query.kind, &caller.api.list(&url, &caller.token).await?)?.version;
         history.compare(epoch, seen, latest);
         Ok(latest)
     }
 
-    async fn pages(&self, api: &'static str, mut url: String, token: &Token) -> Result<Listing<T>, Fault> {
+    async fn pages(&self, api: &'static str, mut url: String, caller: &Caller<'_>) -> Result<Listing<T>, Fault> {
         let kind = self.query.kind;
         let max_bytes = self.settings.max_bytes;
         let epoch = self.settings.history.epoch();
@@ -107,7 +113,7 @@ impl<T: Watched> Watch<T> {
         // What the feed holds already keeps its room, wherever it comes in the list.
         let mut held = self.feed.lock().held_bytes();
         loop {
-            let body = self.api().list(&url, token).await?;
+            let body = caller.api.list(&url, &caller.token).await?;
             let page = self.parse(body, move |json| watched::decode_page::<T>(kind, json)).await?;
             if let Some(sample) = page.items.first() {
                 self.feed.lock().has_room_for(items.len() + page.items.len(), sample)?;

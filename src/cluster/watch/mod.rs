@@ -5,13 +5,14 @@ mod feed;
 mod history;
 mod list;
 mod once;
+mod route;
 mod subscription;
 mod task;
 mod watched;
 
-pub(super) use feed::Subscriber;
+pub use feed::Subscriber;
 pub use once::{read_node, read_objects};
-pub(super) use subscription::Watches;
+pub use subscription::Watches;
 pub use subscription::{Lookup, Subscription};
-pub(super) use task::WatchSettings;
-pub(super) use watched::Watched;
+pub use task::WatchSettings;
+pub use watched::Watched;

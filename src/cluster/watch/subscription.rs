@@ -78,6 +78,7 @@ impl<T: Watched> Watches<T> {
                 settings: self.settings.clone(),
                 copies: self.copies.clone(),
                 reader,
+                route: Mutex::default(),
                 query,
                 tenant: tenant.clone(),
                 feed,
@@ -139,6 +140,16 @@ impl<T: Watched> Subscription<T> {
     /// `None` until the first list has arrived.
     pub fn items(&self) -> Option<Vec<Arc<T>>> {
         self.shared.watch.feed.lock().items().map(|items| items.values().cloned().collect())
+    }
+
+    /// The same, with the version of the cluster that they are from.
+    pub fn snapshot(&self) -> Option<(u64, Vec<Arc<T>>)> {
+        let feed = self.shared.watch.feed.lock();
+        Some((feed.position()?.version, feed.items()?.values().cloned().collect()))
+    }
+
+    pub fn has_opened(&self) -> bool {
+        self.shared.watch.feed.lock().has_opened
     }
 
     /// See [`Feed::take_edits`].

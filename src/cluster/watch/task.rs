@@ -17,11 +17,13 @@ use super::{
     feed::{Feed, Position},
     history::History,
     list::Freshness,
+    route::{Caller, Route},
     watched::{self, Change, Watched},
 };
 use crate::{
     budget::Tenant,
-    cluster::{Api, Credential, Fault, Paces, ReadError, Token, identity::Reader, pace::Step},
+    cluster::{Api, Fault, Paces, ReadError, error::Server, identity::Reader, pace::Step},
+    config::Namespaces,
     metrics::{GaugeShare, METRICS},
     model::{Kind, Query, Size},
     retry::Backoff,
@@ -37,7 +39,10 @@ const PARSE_INLINE: usize = 128 << 10;
 #[derive(Clone)]
 pub struct WatchSettings {
     pub api: Arc<Api>,
-    pub history: Arc<History>,
+    /// For a [`Reader::Relayed`].
+    pub(in crate::cluster) relay: Option<Arc<Api>>,
+    pub(in crate::cluster) relayed_namespaces: Namespaces,
+    pub(super) history: Arc<History>,
     pub paces: Arc<Paces>,
     /// The longest life of one watch request, and so the bound on a revoked grant.
     pub timeout: Duration,
@@ -45,10 +50,22 @@ pub struct WatchSettings {
     pub max_bytes: Size,
 }
 
+impl WatchSettings {
+    pub fn new(api: &Arc<Api>, paces: Arc<Paces>, timeout: Duration, max_bytes: Size) -> Self {
+        let (relayed_namespaces, history) = Default::default();
+        Self { api: api.clone(), relay: None, relayed_namespaces, history, paces, timeout, max_bytes }
+    }
+
+    pub(in crate::cluster) fn relays(&self, namespace: &str) -> bool {
+        self.relay.is_some() && self.relayed_namespaces.has(namespace)
+    }
+}
+
 pub(super) struct Watch<T> {
     pub settings: Arc<WatchSettings>,
     pub copies: Arc<Copies<T>>,
     pub reader: Reader,
+    pub route: Mutex<Route>,
     pub query: Query,
     pub tenant: Arc<Tenant>,
     pub feed: Mutex<Feed<T>>,
@@ -90,21 +107,19 @@ async fn unless_done_by<V>(at: Instant, say_so: impl FnOnce(), work: impl Future
 
 impl<T: Watched> Watch<T> {
     pub fn error(&self, fault: Fault) -> ReadError {
+        let is_relayed = self.settings.relays(self.tenant.namespace());
         ReadError {
             query: Box::new(self.query.clone()),
             reader: Box::new(self.reader.clone()),
-            has_node_access: self.settings.api.has_node_access(),
+            has_node_access: self.settings.api.has_node_access() || is_relayed,
+            is_outside_relay: self.settings.relay.is_some() && !is_relayed,
             fault,
         }
     }
 
-    pub fn api(&self) -> &Api {
-        self.settings.api.of(&self.reader)
-    }
-
     /// Whether it reads with the tokens of its subscribers' pods.
     fn borrows_tokens(&self) -> bool {
-        matches!(self.reader, Reader::ServiceAccount(_))
+        matches!(self.reader, Reader::ServiceAccount(_) | Reader::Relayed(_))
     }
 
     pub async fn run(self: Arc<Self>) {
@@ -176,15 +191,19 @@ impl<T: Watched> Watch<T> {
             if is_known_to_be_behind || good_at.elapsed() >= PATIENCE {
                 self.feed.lock().set_fault(Some(fault.clone()));
             }
-            let say_so_at = good_at + PATIENCE;
+            // The controller has had its patience already.
+            let say_so_at = if matches!(fault, Fault::ControllerBehind { .. }) { good_at } else { good_at + PATIENCE };
             let say_so = || self.show_as_closed(Some(fault.clone()));
             let wait = async {
+                let _counted =
+                    matches!(fault, Fault::NoController(_)).then(|| self.settings.paces.wait_for_controller());
                 sleep(fault.retry_after()).await;
                 timeout(pause, self.nudge.notified()).await.is_ok()
             };
             let was_nudged = Box::pin(unless_done_by(say_so_at, say_so, wait)).await;
-            // These befall all nodes at once. The others are one reader's own.
-            let is_paced = !was_nudged && matches!(fault, Fault::Unavailable { .. } | Fault::Expired);
+            // These befall all nodes at once. The others are one reader's own, or the controller paces them.
+            let is_paced = !was_nudged
+                && matches!(fault, Fault::Unavailable { .. } | Fault::ControllerBehind { .. } | Fault::Expired);
             gap = Gap { fault: Some(fault), say_so_at, is_paced };
         }
     }
@@ -199,7 +218,7 @@ impl<T: Watched> Watch<T> {
     }
 
     fn is_nodes_own(&self) -> bool {
-        matches!(self.query.kind, Kind::Pod | Kind::Node)
+        matches!(self.query.kind, Kind::Pod | Kind::Node | Kind::EndpointSlice)
     }
 
     /// One that came while all was well must not cut the next pause short.
@@ -235,15 +254,14 @@ impl<T: Watched> Watch<T> {
 
     async fn attempt(&self, is_paced: bool, must_list: &mut bool, opened: &OnceLock<Instant>) -> Result<(), Fault> {
         let had_turn = is_paced && Box::pin(self.wait_for_turn(Step::List)).await;
-        let lent = self.feed.lock().token();
-        let token = self.token(lent).await?;
+        let caller = self.choose_caller().await?;
         let outcome = async {
             if *must_list || self.wants_list() {
-                Box::pin(self.list(&token, Freshness::NoOlder)).await?;
+                Box::pin(self.list(&caller, Freshness::NoOlder)).await?;
                 *must_list = false;
             } else if self.query.kind == Kind::Pod {
                 // The node's one watch of pods looks out for a restore on behalf of all.
-                Box::pin(self.latest_version(&token)).await?;
+                Box::pin(self.latest_version(&caller)).await?;
             }
             if had_turn && !self.is_frozen() {
                 Box::pin(self.wait_for_turn(Step::Watch)).await;
@@ -251,60 +269,39 @@ impl<T: Watched> Watch<T> {
             let position = self.feed.lock().position();
             match position {
                 _ if self.is_frozen() => Ok(()),
-                Some(from @ Position { version: 1.., .. }) => self.watch(&token, from, opened).await,
+                Some(from @ Position { version: 1.., .. }) => self.watch(&caller, from, opened).await,
                 _ => Err(Fault::NotFound),
             }
         };
-        self.reject_if_refused(&token, outcome.await).await
+        self.heed(&caller, outcome.await).await
     }
 
-    /// Lists with this one volume's token, which proves that it may read the feed.
-    pub async fn read_as(&self, credential: &Credential) -> Result<(), Fault> {
-        let token = self.token(credential.get().map(|(_, token)| token)).await?;
-        let outcome = self.reject_if_refused(&token, self.list(&token, Freshness::Latest).await).await;
-        match outcome {
-            Ok(()) => self.nudge.notify_one(),
-            Err(Fault::Unauthenticated) => credential.reject(&token),
-            Err(_) => {}
-        }
-        outcome
-    }
-
-    async fn token(&self, lent: Option<Token>) -> Result<Token, Fault> {
-        match self.reader {
-            Reader::Driver | Reader::Node => self.api().own_token().await,
-            Reader::ServiceAccount(_) => lent.ok_or(Fault::Unauthenticated),
-        }
-    }
-
-    /// Each 401 closes a connection that others are using, so a token gets no second one.
-    async fn reject_if_refused<V>(&self, token: &Token, outcome: Result<V, Fault>) -> Result<V, Fault> {
-        if matches!(outcome, Err(Fault::Unauthenticated)) {
-            self.feed.lock().reject(token);
-            if !self.borrows_tokens() {
-                self.api().reject_own_token().await;
-            }
-        }
-        outcome
-    }
-
-    async fn watch(&self, token: &Token, from: Position, opened: &OnceLock<Instant>) -> Result<(), Fault> {
+    async fn watch(&self, caller: &Caller<'_>, from: Position, opened: &OnceLock<Instant>) -> Result<(), Fault> {
         // Lives differ, so that watches opened together are not renewed together.
         let life = Duration::from_secs(self.settings.timeout.mul_f64(1.0 - fastrand::f64() / 2.0).as_secs().max(1));
-        let turn = self.tenant.requests.acquire().await;
+        let turn = self.turns(caller).acquire().await;
         let ends = Instant::now() + life;
-        let url = watched::watch_url(self.feed.lock().api, &self.query, from.version, life);
-        let mut body = self.api().watch(&url, token).await?;
+        let server = caller.api.server();
+        let url = {
+            let feed = self.feed.lock();
+            let held = feed.newest_version().filter(|_| server == Server::Controller);
+            // A list may have come meanwhile, and `held` must go with its version.
+            let version =
+                feed.position().filter(|now| held.is_some() && now.epoch == from.epoch).unwrap_or(from).version;
+            watched::watch_url(feed.api, &self.query, version, held, life)
+        };
+        let mut body = caller.api.watch(&url, &caller.token).await?;
+        let opened_at = Instant::now();
         drop(turn);
         let _counted = GaugeShare::of(&METRICS.watches, 1);
-        opened.get_or_init(Instant::now);
+        opened.get_or_init(|| opened_at);
         self.feed.lock().set_fault(None);
         let kind = self.query.kind;
         let give_up = ends + Duration::from_secs(1);
         let mut look_at = Instant::now() + LOOK_FOR_ROOM_EVERY;
         while !self.is_frozen() {
             if Instant::now() >= give_up {
-                return Err(Fault::unavailable("the API server did not end the watch in time"));
+                return Err(server.fault(|server| format!("{server} did not end the watch in time")));
             }
             let withholding = self.feed.lock().is_withholding();
             if withholding && Instant::now() >= look_at {
@@ -317,8 +314,10 @@ impl<T: Watched> Watch<T> {
             let Ok(line) = timeout_at(until, body.line()).await else { continue };
             let line = match line? {
                 Some(line) => line,
+                // A replica that stops hands its watches over like this. It tells of any trouble by an error.
+                None if server == Server::Controller && opened_at.elapsed() >= Duration::from_secs(1) => break,
                 // A server that stops does this to all its watches.
-                None if Instant::now() < ends => return Err(Fault::unavailable("the API server ended the watch")),
+                None if Instant::now() < ends => return Err(server.fault(|server| format!("{server} ended the watch"))),
                 None => break,
             };
             let (version, change) = self.parse(line, move |json| watched::decode_event::<T>(kind, json)).await?;

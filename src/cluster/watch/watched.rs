@@ -14,6 +14,9 @@ use crate::{
 pub const STUB_WEIGHT: u64 = 1024;
 
 pub trait Watched: PartialEq + Send + Sync + Sized + 'static {
+    /// What a watch costs, whatever it holds.
+    const OVERHEAD: u64 = 32 << 10;
+
     fn decode(kind: Kind, json: &str) -> Option<Self>;
 
     fn metadata(&self) -> &Metadata;
@@ -109,6 +112,7 @@ pub fn apis(kind: Kind) -> &'static [&'static str] {
         Kind::TrustBundle => {
             &["/apis/certificates.k8s.io/v1", "/apis/certificates.k8s.io/v1beta1", "/apis/certificates.k8s.io/v1alpha1"]
         }
+        Kind::EndpointSlice => &["/apis/discovery.k8s.io/v1"],
         _ => &["/api/v1"],
     }
 }
@@ -133,7 +137,9 @@ pub fn latest_version_url(api: &str, query: &Query) -> String {
     url(api, &Query { namespace: Some("kube-node-lease".into()), ..query.clone() }, &[("limit", "1")])
 }
 
-pub fn watch_url(api: &str, query: &Query, version: u64, timeout: Duration) -> String {
+/// `held` is for the relay: the version of the object that the driver has.
+pub fn watch_url(api: &str, query: &Query, version: u64, held: Option<u64>, timeout: Duration) -> String {
+    let held = held.map(|held| held.to_string()).unwrap_or_default();
     let version = version.to_string();
     let timeout = timeout.as_secs().to_string();
     url(
@@ -143,6 +149,7 @@ pub fn watch_url(api: &str, query: &Query, version: u64, timeout: Duration) -> S
             ("watch", "true"),
             ("allowWatchBookmarks", "true"),
             ("resourceVersion", &version),
+            ("heldVersion", &held),
             ("timeoutSeconds", &timeout),
         ],
     )

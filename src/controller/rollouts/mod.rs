@@ -26,7 +26,7 @@ use super::{
     lease::{Election, LONGEST_WRITE, Term},
     metrics::METRICS,
 };
-use crate::{metrics::GaugeShare, model::names};
+use crate::{config::Namespaces, metrics::GaugeShare, model::names};
 
 /// A page is held whole while it is read, and a tenant can make a pod of several mebibytes.
 const PODS_IN_A_PAGE: u32 = 16;
@@ -35,7 +35,13 @@ const LONGEST_PAGE: Duration = Duration::from_secs(60);
 const WATCH_SECONDS: u32 = 60;
 
 /// Takes part in the election until it is `stopped`.
-pub async fn run(client: &kube::Client, driver: &str, mut election: Election, stopped: impl Future<Output = ()>) {
+pub async fn run(
+    client: &kube::Client,
+    driver: &str,
+    namespaces: &Namespaces,
+    mut election: Election,
+    stopped: impl Future<Output = ()>,
+) {
     LazyLock::force(&METRICS);
     let terms = async {
         loop {
@@ -43,7 +49,7 @@ pub async fn run(client: &kube::Client, driver: &str, mut election: Election, st
             tracing::info!("giving out turns");
             tokio::select! {
                 () = election.keep(&term) => tracing::warn!("cannot renew the Lease; no longer giving out turns"),
-                () = lead(client, driver, &term) => tracing::warn!("the list of pods has stalled; starting again"),
+                () = lead(client, driver, namespaces, &term) => tracing::warn!("the list of pods has stalled; starting again"),
             }
             sleep(LONGEST_WRITE).await;
         }
@@ -57,7 +63,7 @@ pub async fn run(client: &kube::Client, driver: &str, mut election: Election, st
 }
 
 /// Starts from a fresh list, which has all that an earlier leader wrote.
-async fn lead(client: &kube::Client, driver: &str, term: &Term) {
+async fn lead(client: &kube::Client, driver: &str, namespaces: &Namespaces, term: &Term) {
     let mut workloads = Workloads {
         requests: Arc::new(Requests::new(client, driver, term)),
         by_id: HashMap::new(),
@@ -74,6 +80,8 @@ async fn lead(client: &kube::Client, driver: &str, term: &Term) {
         let Ok(Some(event)) = timeout(patience, events.next()).await else { return };
         match event {
             Ok(watcher::Event::Init) => workloads.start_list(),
+            Ok(watcher::Event::InitApply(pod) | watcher::Event::Apply(pod) | watcher::Event::Delete(pod))
+                if !namespaces.has(&pod.workload().namespace) => {}
             Ok(watcher::Event::InitApply(pod) | watcher::Event::Apply(pod)) => workloads.put(pod),
             Ok(watcher::Event::Delete(pod)) => workloads.delete(pod),
             Ok(watcher::Event::InitDone) => workloads.end_list(),

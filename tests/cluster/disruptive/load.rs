@@ -7,7 +7,7 @@ use crate::support::*;
 #[test]
 #[ignore = "needs the cluster"]
 fn a_hundred_pods_started_at_once_each_get_their_own_content() {
-    let space = Namespace::granted("hundred");
+    let space = Namespace::relayed("hundred");
     wait_for_driver();
     let names: Vec<_> = (0..100).map(|i| format!("p{i}")).collect();
     space.apply(&names.iter().map(|name| config_map(name, json!({"key": name}))).collect::<Vec<_>>());

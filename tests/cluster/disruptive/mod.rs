@@ -4,6 +4,7 @@ mod load;
 mod managed;
 mod memory;
 mod node_access;
+mod relay;
 mod reload;
 mod removal;
 mod restarts;

@@ -48,6 +48,9 @@ fn a_rotated_certificate_is_followed_past_the_old_ones_end_whatever_server_the_k
     fs::write(on_node1(&format!("{dir}/kubelet.conf")), kubeconfig.to_string()).unwrap();
     let _reinstall = Reinstall;
     install(&["--set", &format!("nodeAccess.kubeconfig={dir}/kubelet.conf,nodeAccess.hostPaths={{{dir}/pki/}}")]);
+    let may = |(verb, what)| driver_may(verb, what, "--all-namespaces");
+    assert_eq!([("list", "pods"), ("list", "nodes"), ("list", "secrets")].map(may), [false; 3]);
+    assert!(!driver_may("patch", "pods", "--subresource=status"));
     rotate(dir, 2, 25);
     kill_driver();
     let with_from = |name| pod_with(name, json!({"from": "b"}), &[from_secret("db")]);
@@ -64,6 +67,8 @@ fn a_rotated_certificate_is_followed_past_the_old_ones_end_whatever_server_the_k
     web.sees("v/key", "two");
     assert_eq!(space.start(&[with_from("later")]).read("v/key").unwrap(), "two");
     let events = space.kubectl(&["get", "events"]);
+    space.apply(&[pod_with("neighbour", json!({"secret": "db"}), &[])]);
+    space.event("neighbour", r#"service account "default" may not"#);
     assert!(!events.contains("VolumeStale") && !events.contains("node's credentials"), "{events}");
     let written = fs::write(on_node1(&format!("/proc/{}/root{dir}/pki/new", driver_pid().unwrap())), "");
     assert_eq!(written.unwrap_err().kind(), std::io::ErrorKind::ReadOnlyFilesystem);
@@ -134,7 +139,7 @@ fn with_impersonation_the_driver_asks_in_its_nodes_name() {
 #[ignore = "needs the cluster"]
 fn without_node_access_only_what_the_pod_may_read_is_adopted_and_grants_work_as_before() {
     let _reinstall = Reinstall;
-    install(&["--set", "nodeAccess.kubeconfig="]);
+    install(&["--set", "nodeAccess.controller=false"]);
     let team = Team::new(Namespace::new("no-node-access").label("adopt=true"));
     assert!(driver_may("watch", "pods", "--all-namespaces"));
     let web = pod("web", &[from_config_map("v", "app"), from_config_map("w", "other")]);
@@ -153,9 +158,7 @@ fn without_node_access_only_what_the_pod_may_read_is_adopted_and_grants_work_as_
 
 #[test]
 #[ignore = "needs the cluster"]
-fn without_node_access_the_drivers_token_can_write_only_its_conditions_on_its_own_node_since_1_30() {
-    let _reinstall = Reinstall;
-    install(&["--set", "nodeAccess.kubeconfig="]);
+fn by_default_the_drivers_token_can_write_only_its_conditions_on_its_own_node_since_1_30() {
     let space = Namespace::granted("confined-driver");
     let mut web = pod("web", &[volume("v", json!({"configMap": "app"}))]);
     web["metadata"]["annotations"] = json!({"a": "b"});

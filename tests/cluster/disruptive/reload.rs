@@ -10,7 +10,7 @@ use crate::{
 #[test]
 #[ignore = "needs the cluster"]
 fn a_forged_status_cannot_aim_a_signal_at_another_pod() {
-    let space = Namespace::granted("forged-status");
+    let space = Namespace::relayed("forged-status");
     let volumes = [reloading("a", "app", "signal: {container: app, name: TERM}")];
     let victim = space.start(&[pod("victim", &[])]);
     space.start(&[config_map("app", json!({})), pod("web", &volumes)]);
@@ -29,7 +29,7 @@ fn a_forged_status_cannot_aim_a_signal_at_another_pod() {
 #[test]
 #[ignore = "needs the cluster"]
 fn a_reload_waits_for_its_container_and_survives_a_restart_of_the_driver() {
-    let space = Namespace::granted("pending-reload");
+    let space = Namespace::relayed("pending-reload");
     let mut objects = listener("web", &[reloading("a", "app", "http: {port: 8080}")]);
     let wait = json!(["sh", "-c", "until [ -e /tmp/go ]; do sleep 0.2; done"]);
     objects[2]["spec"]["initContainers"] = json!([{"name": "gate", "image": "localhost/busybox:1", "command": wait, "volumeMounts": [{"name": "a", "mountPath": "/a"}]}]);

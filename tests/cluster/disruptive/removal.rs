@@ -6,7 +6,7 @@ use crate::support::*;
 
 /// Deletes one pod gracefully and one by force, between `before` and `after`. A third stays.
 fn check(name: &str, before: impl FnOnce(), after: impl FnOnce()) {
-    let space = Namespace::granted(name);
+    let space = Namespace::relayed(name);
     let names = ["graceful", "forced", "stays"];
     space.apply(
         &names
@@ -63,7 +63,7 @@ fn pods_deleted_across_a_reboot_go() {
 #[test]
 #[ignore = "needs the cluster"]
 fn pods_deleted_in_the_middle_of_a_publish_go() {
-    let space = Namespace::granted("mid-publish");
+    let space = Namespace::relayed("mid-publish");
     eventually("a quiet node", || when(traces(), Vec::is_empty));
     space.apply(&["graceful", "forced"].map(|name| pod(name, &[volume("v", json!({"configMap": name}))])));
     eventually("both publishes to wait", || when(driver_metric("watches"), |watches| *watches == Some(3.0)));

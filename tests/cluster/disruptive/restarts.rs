@@ -7,7 +7,7 @@ use crate::{access::driver_may, needs_restart::init_only, support::*};
 #[test]
 #[ignore = "needs the cluster"]
 fn after_kill_9_edits_arrive_and_deletion_leaves_nothing() {
-    let space = Namespace::granted("killed");
+    let space = Namespace::relayed("killed");
     let web = space
         .start(&[config_map("app", json!({"key": "one"})), pod("web", &[volume("v", json!({"configMap": "app"}))])]);
     assert_eq!(web.traces().len(), 4, "a mount, a record, a token and a directory: {:?}", web.traces());
@@ -54,7 +54,7 @@ fn a_trusted_namespace_needs_no_grants_and_no_other_gains_by_it() {
 #[test]
 #[ignore = "needs the cluster"]
 fn edits_around_an_api_server_restart_arrive() {
-    let space = Namespace::granted("api-restart");
+    let space = Namespace::relayed("api-restart");
     let web = space
         .start(&[config_map("app", json!({"key": "one"})), pod("web", &[volume("v", json!({"configMap": "app"}))])]);
     // Frozen, the driver misses the edit, and the restarted server has no history to replay it from.
@@ -74,7 +74,7 @@ fn edits_around_an_api_server_restart_arrive() {
 #[test]
 #[ignore = "needs the cluster"]
 fn after_etcd_is_restored_volumes_follow_the_restored_state_and_new_pods_mount() {
-    let space = Namespace::granted("restore");
+    let space = Namespace::relayed("restore");
     let volumes = [volume("v", json!({"configMap": "app"}))];
     let web = space.start(&[config_map("app", json!({"key": "saved"})), pod("web", &volumes)]);
     let driver = driver_pid();
@@ -103,7 +103,7 @@ fn after_etcd_is_restored_volumes_follow_the_restored_state_and_new_pods_mount()
 #[test]
 #[ignore = "needs the cluster"]
 fn the_need_for_a_restart_outlasts_the_driver() {
-    let space = Namespace::granted("still-needs-restart");
+    let space = Namespace::relayed("still-needs-restart");
     let web = space.start(&[config_map("app", json!({"key": "one"})), init_only("web")]);
     space.apply(&[config_map("app", json!({"key": "two"}))]);
     space.condition("web", "NeedsRestart");

@@ -9,7 +9,7 @@ use std::{
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use crate::support::*;
+use crate::{relay::adopted, support::*};
 
 fn helm(args: &[&str]) {
     cluster(&[&["run", "helm", "-n", "csi-projector"], args].concat());
@@ -18,9 +18,8 @@ fn helm(args: &[&str]) {
 fn uninstall() {
     helm(&["uninstall", "csi-projector"]);
     // After the tests that break the API server, the garbage collector may leave these running.
-    let selector = "--selector=app.kubernetes.io/name=csi-projector-controller";
     for kind in ["replicasets", "pods"] {
-        kubectl(&["-n", "csi-projector", "delete", kind, selector, "--ignore-not-found"]);
+        kubectl(&["-n", "csi-projector", "delete", kind, CONTROLLER_PODS, "--ignore-not-found"]);
     }
 }
 
@@ -87,14 +86,30 @@ fn from_the_last_release_and_back_no_reader_sees_a_gap_and_every_edit_lands() {
     let _reinstall = Reinstall;
     uninstall();
     eventually("the driver to go", || when(driver_pid(), Option::is_none));
-    command("hack/released", &["install"], "").unwrap();
+    let [space, as_node, trusted] = ["upgrade", "upgrade-as-node", "upgrade-trusted"].map(Namespace::new);
+    space.grant_to("upgrade");
+    let trust = "--set=trusted.secrets={upgrade-trusted}";
+    let kubeconfig = format!("--set=nodeAccess.kubeconfig={}/kubeconfig", kubelet_root());
+    command("hack/released", &["install", trust, &kubeconfig], "").unwrap();
+    wait_for_webhooks();
+    let db = |value: &str| secret("db", json!({"key": value}));
+    let others = [
+        (&as_node, as_node.start(&[db(""), adopted("web")])),
+        (&trusted, trusted.start(&[db(""), pod("web", &[volume("b", json!({"secret": "db"}))])])),
+    ];
+    let others_follow = |value| {
+        for (space, pod) in &others {
+            space.apply(&[db(value)]);
+            pod.sees("b/key", value);
+        }
+    };
     let released_image = drivers_image();
 
-    let space = Namespace::granted("upgrade");
     let old = space.start(&[edit(0), pod("old", &released_volumes())]);
     let stopped = AtomicBool::new(false);
     let right_to_edit = Mutex::new(());
     let apply = |number: &_| {
+        thread::sleep(Duration::from_millis(100));
         let _editing = right_to_edit.lock();
         space.apply(&[edit(*number)]);
     };
@@ -105,8 +120,11 @@ fn from_the_last_release_and_back_no_reader_sees_a_gap_and_every_edit_lands() {
         let stop = Stop(&stopped);
         follows_edits(&old);
 
-        replace_driver(|| install(&[]));
+        replace_driver(|| install(&[trust, &kubeconfig]));
         assert_ne!(drivers_image(), released_image);
+        others_follow("upgraded");
+        replace_driver(|| install(&[trust]));
+        others_follow("relayed");
         follows_edits(&old);
         // A slow node is never level with edits that do not stop, and says so.
         let pause = right_to_edit.lock();
@@ -121,7 +139,8 @@ fn from_the_last_release_and_back_no_reader_sees_a_gap_and_every_edit_lands() {
             move || read_until(stopped, &its_files)
         });
 
-        replace_driver(|| helm(&["rollback", "csi-projector"]));
+        replace_driver(|| helm(&["rollback", "csi-projector", "1"]));
+        others_follow("rolled back");
         assert_eq!(drivers_image(), released_image);
         [&old, &new].into_iter().for_each(follows_edits);
         drop(stop);

@@ -10,7 +10,7 @@ use crate::{
 #[test]
 #[ignore = "needs the cluster"]
 fn a_refusal_outlasts_restarts_while_a_container_that_is_down_gets_its_fix() {
-    let space = Namespace::granted("validate-restarts");
+    let space = Namespace::relayed("validate-restarts");
     let mut web = self_checking("web", IDLE, "configMap", "");
     // The pod goes on, with that container down for good.
     web["spec"]["restartPolicy"] = json!("Never");

@@ -5,6 +5,8 @@ use serde_json::{Value, json};
 
 use crate::{
     adoption::{Team, annotated, deployment, from_config_map, mounted},
+    node_access::pod_with,
+    relay::{adopted, controller_addresses},
     support::*,
 };
 
@@ -16,19 +18,23 @@ fn in_release(args: &[&str]) -> String {
 
 /// Each replica's certificate.
 fn served() -> Vec<String> {
-    let selector = format!("--selector=app.kubernetes.io/name={NAME}");
-    let addresses = in_release(&["get", "pods", &selector, "-o", "jsonpath={.items[*].status.podIP}"]);
     let fetch = r#"openssl s_client -connect "$0:10250" </dev/null 2>/dev/null | openssl x509"#;
-    addresses.split(' ').flat_map(|address| command("hack/cluster", &["run", "sh", "-c", fetch, address], "")).collect()
+    controller_addresses()
+        .iter()
+        .flat_map(|address| command("hack/cluster", &["run", "sh", "-c", fetch, address], ""))
+        .collect()
 }
 
 #[test]
 #[ignore = "needs the cluster"]
-fn while_it_is_down_only_annotated_pods_are_refused_and_its_own_come_back() {
+fn while_it_is_down_only_annotated_pods_are_refused_only_relayed_ones_are_stale_and_its_own_come_back() {
     let team = Team::new(Namespace::new("webhook-down").label("adopt=true"));
     let web = pod("web", &[from_config_map("v", "app")]);
     team.apply(&[config_map("app", json!({"key": "one"})), web.clone()]).unwrap();
     let running = team.0.running("web");
+    let granted = Namespace::granted("webhook-down-granted");
+    let with_grant = |name| pod_with(name, json!({"from": "b"}), &[from_config_map("b", "app")]);
+    let independent = granted.start(&[config_map("app", json!({"key": "one"})), with_grant("web")]);
     // The chart's own pods must start, even with this label and with annotations that ask for adoption.
     kubectl(&["label", "namespace", "csi-projector", "projector.csi/adopt=true"]);
     let _reinstall = Reinstall;
@@ -50,10 +56,15 @@ fn while_it_is_down_only_annotated_pods_are_refused_and_its_own_come_back() {
     };
     assert_eq!(["kube-system", "csi-projector"].map(in_system), ["v"; 2]);
     team.apply(&[config_map("app", json!({"key": "two"}))]).unwrap();
-    running.sees("v/key", "two");
+    team.0.event("web", "a NetworkPolicy probably");
+    granted.apply(&[config_map("app", json!({"key": "two"}))]);
+    independent.sees("v/key", "two");
+    assert_eq!(granted.start(&[with_grant("new")]).read("v/key").unwrap(), "two");
+    assert!(!granted.kubectl(&["get", "events"]).contains("VolumeStale"));
 
     install(&["--set", &format!("controller.{wish}")]);
     wait_for_webhooks();
+    running.sees("v/key", "two");
     assert_eq!(["kube-system", "csi-projector"].map(in_system), ["v-live"; 2]);
     kubectl(&["label", "namespace", "csi-projector", "projector.csi/adopt-"]);
 }
@@ -137,6 +148,7 @@ fn without_its_secret_new_replicas_both_serve_until_the_chart_restores_it() {
     assert!(own.len() == 2 && own.iter().all(|certificate| bundle.contains(certificate)));
     let web = annotated(pod("web", &[from_config_map("v", "app")]), "v", "");
     assert_eq!(mounted(&team.admit(&web).unwrap()), ["v-live"]);
+    assert_eq!(team.0.start(&[secret("db", json!({"key": "one"})), adopted("relayed")]).read("b/key").unwrap(), "one");
     drop(reinstall);
     eventually("one stored certificate", || when(served(), |now| now.len() == 2 && now[0] == now[1]));
     wait_for_webhooks();
