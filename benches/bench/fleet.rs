@@ -25,21 +25,21 @@ use crate::{
     updates::stamp,
 };
 
-const NODES: usize = 50;
-const PODS_ON_A_NODE: usize = 30;
+pub const NODES: usize = 50;
+pub const PODS_ON_A_NODE: usize = 30;
 /// From these nodes to 5,000.
 const SCALE: f64 = 5000.0 / NODES as f64;
 /// Long enough for every delay between retries to have grown to its longest.
 const OUTAGE: Duration = Duration::from_secs(10);
 
-struct Node {
+pub struct Node {
     root: TempDir,
     driver: Option<Child>,
     number: usize,
 }
 
 impl Node {
-    fn new(number: usize, drivers_token: &str) -> Self {
+    pub fn new(number: usize, drivers_token: &str) -> Self {
         let root = tempfile::tempdir_in("/run").unwrap();
         let script = r#"mkdir pods plugins_registry
             openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj "/O=system:nodes/CN=system:node:$0" \
@@ -59,12 +59,24 @@ impl Node {
         self.root.path().join(format!("plugins/{DRIVER}/csi.sock"))
     }
 
-    fn restart(&mut self, flags: &[&str]) {
+    /// It reads as the node.
+    pub fn restart(&mut self, flags: &[&str]) {
+        let kubeconfig = format!("--node-kubeconfig={}/node.conf", self.root.path().display());
+        self.start(&[&["--pod-condition", &kubeconfig], flags].concat());
+    }
+
+    pub fn restart_relayed(&mut self, token: &str) {
+        let file = self.root.path().join("token");
+        fs::write(&file, token).unwrap();
+        self.start(&["--relay=csi-projector/csi-projector-controller", "--relay-token", file.to_str().unwrap()]);
+    }
+
+    fn start(&mut self, flags: &[&str]) {
         self.stop();
         let root = self.root.path();
         let mut command = Command::new(process().join("exe"));
-        command.args(["serve", "--pod-condition", "--node-name", &format!("fleet-{}", self.number)]).args(flags);
-        command.arg("--kubelet-root").arg(root).arg("--node-kubeconfig").arg(root.join("node.conf"));
+        command.args(["serve", "--node-name", &format!("fleet-{}", self.number)]).args(flags);
+        command.arg("--kubelet-root").arg(root);
         self.driver = Some(command.env("KUBECONFIG", root.join("driver.conf")).stderr(Stdio::null()).spawn().unwrap());
         eventually("a driver", || std::os::unix::net::UnixStream::connect(self.socket()));
     }
@@ -81,14 +93,15 @@ impl Node {
         self.root.path().join(format!("pods/{uid}/volumes/kubernetes.io~csi/v/mount"))
     }
 
-    /// Makes a pod whose one volume has two ConfigMaps, and publishes that. Gives its target.
-    async fn add_pod(&self, client: kube::Client, number: usize) -> PathBuf {
+    /// Makes a pod whose one volume has two ConfigMaps that start with `prefix`, and publishes that. Gives its target.
+    pub async fn add_pod(&self, client: kube::Client, number: usize, prefix: String, account: &str) -> PathBuf {
         let name = format!("fleet-{}-{number}", self.number);
         let attributes = json!({"from": "twin"});
         let mut pod = pod(&name, &[volume("v", attributes.clone())]);
-        let sources = ["a", "b"].map(|key| json!({"configMap": {"name": format!("fleet-{number}{key}")}}));
+        let sources = ["a", "b"].map(|key| json!({"configMap": {"name": format!("{prefix}{key}")}}));
         pod["spec"]["volumes"].as_array_mut().unwrap().push(json!({"name": "twin", "projected": {"sources": sources}}));
         pod["spec"]["nodeName"] = json!(format!("fleet-{}", self.number));
+        pod["spec"]["serviceAccountName"] = json!(account);
         pod["metadata"]["labels"] = json!({"fleet": "true"});
         let post = async |path: &str, body: Value| -> Value {
             serde_json::from_str(
@@ -98,7 +111,8 @@ impl Node {
         };
         let pod = post("pods", pod).await;
         let bound = json!({"kind": "Pod", "apiVersion": "v1", "name": name, "uid": pod["metadata"]["uid"]});
-        let answer = post("serviceaccounts/default/token", json!({"spec": {"boundObjectRef": bound}})).await;
+        let answer =
+            post(&format!("serviceaccounts/{account}/token"), json!({"spec": {"boundObjectRef": bound}})).await;
         let target = self.target(&pod);
         fs::create_dir_all(target.parent().unwrap()).unwrap();
         let request = publish_request::request(name, &target, attributes, answer["status"]["token"].as_str().unwrap());
@@ -201,7 +215,9 @@ pub fn reconnect(node: &Bench, report: &mut Report) {
     let mut nodes: Vec<_> = (0..NODES).map(|number| Node::new(number, token.trim())).collect();
     nodes.iter_mut().for_each(|each| each.restart(&[]));
     let pods = (0..PODS_ON_A_NODE).flat_map(|number| nodes.iter().map(move |each| (each, number)));
-    let targets = node.at_once(pods.map(|(each, number)| each.add_pod(node.client.clone(), number)));
+    let targets = node.at_once(
+        pods.map(|(each, number)| each.add_pod(node.client.clone(), number, format!("fleet-{number}"), "default")),
+    );
     across_a_restart(node, report, &targets, 1, true);
     nodes.iter_mut().for_each(|each| each.restart(&["--reconnect-rate=1000"]));
     sleep(OUTAGE);

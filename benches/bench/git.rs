@@ -92,7 +92,7 @@ pub fn one_line(node: &Bench, report: &mut Report) {
 /// Pods start one by one until the budget refuses one. Those that run must then all take a commit.
 pub fn pods_in_the_budget(node: &Bench, report: &mut Report) {
     fill(12_000, 3000);
-    let namespace = std::mem::ManuallyDrop::new(Namespace("default".into()));
+    let namespace = std::mem::ManuallyDrop::new(Namespace("default".into(), false));
     let start = |name: String| {
         node.create(&[following(&name)]);
         eventually("the pod to run or be refused", || match node.get(&format!("pods/{name}")) {

@@ -12,6 +12,8 @@ mod publish;
 #[path = "../../tests/support/publish.rs"]
 mod publish_request;
 mod readers;
+mod relay;
+mod relayed_fleet;
 mod report;
 mod rollouts;
 mod scale;
@@ -45,12 +47,14 @@ enum Part {
     Git,
     Readers,
     Publish,
+    Relay,
     Admission,
     Size,
     Restart,
     Pods,
     Rollouts,
     Fleet,
+    RelayedFleet,
 }
 
 impl Part {
@@ -66,6 +70,8 @@ impl Part {
             Self::Git => &[git::one_line, git::pods_in_the_budget],
             Self::Readers => &[readers::misses],
             Self::Publish => &[publish::one],
+            Self::Relay => &[relay::update, relay::publish],
+            Self::RelayedFleet => &[relayed_fleet::costs],
             Self::Admission => &[admission::delay],
             Self::Size => &[scale::large_objects],
             Self::Restart => &[scale::restarts],

@@ -113,7 +113,7 @@ impl Bench {
             let bound = json!({"kind": "Pod", "apiVersion": "v1", "name": pod["metadata"]["name"], "uid": pod["metadata"]["uid"]});
             let answer = self.call(
                 "POST",
-                format!("{NAMESPACE}/serviceaccounts/default/token"),
+                format!("{NAMESPACE}/serviceaccounts/{}/token", pod["spec"]["serviceAccountName"].as_str().unwrap()),
                 &json!({"spec": {"boundObjectRef": bound}}),
             );
             Pod {

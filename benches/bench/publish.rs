@@ -16,12 +16,12 @@ use crate::{
     watch::Watch,
 };
 
-fn three_sources(name: &str) -> Value {
+pub fn three_sources(name: &str) -> Value {
     let items = json!([{"path": "labels", "fieldRef": {"fieldPath": "metadata.labels"}}]);
     json!([{"configMap": {"name": name}}, {"secret": {"name": name}}, {"downwardAPI": {"items": items}}])
 }
 
-fn objects(name: &str) -> [Value; 2] {
+pub fn objects(name: &str) -> [Value; 2] {
     [config_map(name, data("", 1024)), secret(name, json!({"password": "x"}))]
 }
 

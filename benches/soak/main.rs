@@ -58,6 +58,11 @@ fn reader_pod(name: &str, variant: usize) -> Value {
         attributes["reload"] = json!("signal: {container: app}");
     }
     let mut pod = pod(name, &[volume("v", attributes)]);
+    // A selector needs the grant. The others come through the controller.
+    if variant % KINDS != 2 {
+        pod = with_sources_named(pod);
+        pod["spec"]["serviceAccountName"] = json!("ungranted");
+    }
     let script = "trap exit TERM; trap 'cat /v/first >/tmp/reloaded' HUP; sleep infinity & while :; do wait; done";
     pod["spec"]["containers"][0]["command"] = json!(["sh", "-c", script]);
     pod
@@ -160,8 +165,12 @@ fn main() -> ExitCode {
     let space = Namespace::granted("soak");
     let counts = Counts::default();
     let length = Duration::from_mins(minutes);
+    let account = json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "ungranted"}});
+    // The connection to the controller stays once it is made.
+    let first = space.start(&[&objects(0)[..], &[account, reader_pod("first", 0)]].concat());
+    space.kubectl(&["delete", "pod", "first"]);
+    first.leaves_nothing();
     let before = at_rest();
-    space.apply(&objects(0));
     let lasting: Vec<_> = (0..LASTING_PODS).map(|i| space.start(&[reader_pod(&format!("lasting-{i}"), i)])).collect();
 
     let rollouts = rollouts::Rollouts::start();
@@ -196,6 +205,7 @@ fn main() -> ExitCode {
     space.kubectl(&["delete", "pods", "--all", "--timeout=3m"]);
     let after = at_rest_again(before);
     let leaked = traces();
+    let relayed = ["relay_watches", "relay_objects"].map(controller_metric);
     let [edits, pods, reads, versions, torn, empty, backward] =
         [&counts.edits, &counts.pods, &counts.reads, &counts.versions, &counts.torn, &counts.empty, &counts.backward]
             .map(|count| count.load(Relaxed));
@@ -206,10 +216,12 @@ fn main() -> ExitCode {
     println!("{} bad changes each reached at most {} of 3 pods", rolled.bad_changes, rolled.widest);
     println!("{} good changes, of which {} were halted", rolled.good_changes, rolled.halted_wrongly);
     println!("mounts, records, tokens and directories left: {} {leaked:?}", leaked.len());
+    println!("watches and objects left in the relay: {relayed:?}");
     for (i, what) in ["descriptors", "tasks", "watches", "resident KiB"].iter().enumerate() {
         println!("{what}: {} before, {} after", before[i], after[i]);
     }
     let has_read_well = torn + empty + backward == 0 && versions > 0;
     let has_rolled_well = rolled.widest == 1 && rolled.halted_wrongly == 0;
-    ExitCode::from(u8::from(!has_read_well || !has_rolled_well || !leaked.is_empty() || has_grown(before, after)))
+    let has_leaked = !leaked.is_empty() || relayed != [0.0; 2] || has_grown(before, after);
+    ExitCode::from(u8::from(!has_read_well || !has_rolled_well || has_leaked))
 }
