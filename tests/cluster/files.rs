@@ -146,7 +146,7 @@ fn equal_names_do_not_collide() {
 #[test]
 #[ignore = "needs the cluster"]
 fn a_key_that_comes_late_reaches_its_sub_path_or_the_pod_is_told_why_not() {
-    let space = Namespace::relayed("late-key");
+    let space = Namespace::granted("late-key");
     let mounting = |name, sources: &str| {
         let mut pod = pod(name, &[volume("v", json!({"updates": "inPlace", "sources": sources}))]);
         pod["spec"]["containers"][0]["volumeMounts"] =

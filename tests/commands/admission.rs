@@ -141,7 +141,6 @@ fn an_annotation_adds_nothing_to_read_unless_its_namespace_is_trusted() {
 fn what_the_installed_driver_would_not_mount_is_refused_with_the_fix() {
     for (flags, annotation, fix) in [
         (&[][..], "", "Grant it with: kubectl -n shop create role"),
-        (&["--node-access"], "secret: other", "Give the pod a volume with `secret: {secretName: other}`"),
         (&["--node-access"], "reload: {http: {port: 80}}", "reload.enabled"),
         (&["--node-access", "--reload"], "reload: {exec: {container: app, command: [a]}}", "runtime.socket"),
         (&["--node-access"], "sources: [{gitRepo: {repository: 'https://example.com/a'}}]", "git.allow"),
@@ -150,6 +149,8 @@ fn what_the_installed_driver_would_not_mount_is_refused_with_the_fix() {
         let verdict = review(flags, TRUSTED, &pod(annotation));
         assert!(verdict.errors[0].contains(fix), "{verdict:?}");
     }
+    // An answer that depended on the account's rights would tell any caller of them.
+    assert!(review(&["--node-access"], TRUSTED, &pod("secret: other")).errors.is_empty());
     assert!(review(&["--trusted-config-maps=*"], TRUSTED, &pod("")).errors.is_empty());
     let mut crowded = pod("");
     crowded["spec"]["volumes"] = (0..257).map(|i| json!({"name": i.to_string()})).collect();

@@ -4,6 +4,9 @@ use serde_json::json;
 
 use crate::support::*;
 
+/// The node's pods, and the controller's addresses.
+const OWN_WATCHES: f64 = 2.0;
+
 /// Deletes one pod gracefully and one by force, between `before` and `after`. A third stays.
 fn check(name: &str, before: impl FnOnce(), after: impl FnOnce()) {
     let space = Namespace::relayed(name);
@@ -29,7 +32,7 @@ fn check(name: &str, before: impl FnOnce(), after: impl FnOnce()) {
     space.apply(&[config_map("stays", json!({"key": "two"}))]);
     // After a reboot the pod's status names its old container for a while.
     eventually("the edit", || when(space.exec("stays", "cat /v/key")?, |key| key == "two"));
-    eventually("the watches to end", || when(driver_metric("watches"), |watches| *watches == Some(2.0)));
+    eventually("the watches to end", || when(driver_metric("watches"), |watches| *watches == Some(OWN_WATCHES + 1.0)));
 }
 
 #[test]
@@ -66,11 +69,13 @@ fn pods_deleted_in_the_middle_of_a_publish_go() {
     let space = Namespace::relayed("mid-publish");
     eventually("a quiet node", || when(traces(), Vec::is_empty));
     space.apply(&["graceful", "forced"].map(|name| pod(name, &[volume("v", json!({"configMap": name}))])));
-    eventually("both publishes to wait", || when(driver_metric("watches"), |watches| *watches == Some(3.0)));
+    eventually("both publishes to wait", || {
+        when(driver_metric("watches"), |watches| *watches == Some(OWN_WATCHES + 2.0))
+    });
     space.kubectl(&["delete", "pod", "graceful", "--wait=false"]);
     space.kubectl(&["delete", "pod", "forced", "--force", "--grace-period=0"]);
     space.apply(&["graceful", "forced"].map(|name| config_map(name, json!({"key": "too late"}))));
     eventually("the pods to go", || when(space.list("pods"), Vec::is_empty));
     eventually("every volume to go", || when(traces(), Vec::is_empty));
-    eventually("the watches to end", || when(driver_metric("watches"), |watches| *watches == Some(1.0)));
+    eventually("the watches to end", || when(driver_metric("watches"), |watches| *watches == Some(OWN_WATCHES)));
 }
