@@ -57,14 +57,18 @@ fn edits_around_an_api_server_restart_arrive() {
     let space = Namespace::relayed("api-restart");
     let web = space
         .start(&[config_map("app", json!({"key": "one"})), pod("web", &[volume("v", json!({"configMap": "app"}))])]);
-    // Frozen, the driver misses the edit, and the restarted server has no history to replay it from.
+    // Frozen, the driver and the relay miss the edit, and the restarted server has no history to replay it from.
     let driver = driver_pid().unwrap();
+    let send = |signal| {
+        node(&["run", "kill", signal, &driver]);
+        controller_pids().iter().for_each(|pid| drop(cluster(&["run", "kill", signal, pid])));
+    };
     cluster(&["stop", "apiserver"]);
-    node(&["run", "kill", "-STOP", &driver]);
+    send("-STOP");
     cluster(&["start", "apiserver"]);
     space.apply(&[config_map("app", json!({"key": "two"}))]);
     cluster(&["stop", "apiserver"]);
-    node(&["run", "kill", "-CONT", &driver]);
+    send("-CONT");
     assert_eq!(web.read("v/key").unwrap(), "one");
     cluster(&["start", "apiserver"]);
     web.sees("v/key", "two");
