@@ -25,8 +25,8 @@ pub struct Options {
     /// Say in each pod's conditions whether its volumes are current
     #[arg(long)]
     pub pod_condition: bool,
-    /// Allow rollout, for which a controller must give out turns
-    #[arg(long, requires = "pod_condition")]
+    /// Allow rollout, for which the controller must record revisions
+    #[arg(long, requires_all = ["pod_condition", "controller"])]
     pub rollouts: bool,
     #[command(flatten)]
     pub cluster: ClusterOptions,
@@ -69,12 +69,15 @@ pub struct ClusterOptions {
     pub reconnect_rate: f64,
     #[command(flatten)]
     pub node_access: NodeAccess,
-    /// The controller that relays what a pod's built-in volumes name
-    #[arg(long, value_name = "NAMESPACE/NAME", requires = "relay_token", conflicts_with = "NodeAccess")]
-    pub relay: Option<ControllerName>,
+    /// The controller, which serves revisions and can relay
+    #[arg(long, value_name = "NAMESPACE/NAME", requires = "controller_token")]
+    pub controller: Option<ControllerName>,
     /// The driver's token for the audience NAME.NAMESPACE.svc of that controller
     #[arg(long, value_name = "FILE")]
-    pub relay_token: Option<PathBuf>,
+    pub controller_token: Option<PathBuf>,
+    /// Read what a pod's built-in volumes name through that controller
+    #[arg(long, requires = "controller", conflicts_with = "NodeAccess")]
+    pub relay: bool,
     #[command(flatten)]
     pub controller_namespaces: Namespaces,
     #[command(flatten)]
@@ -147,6 +150,13 @@ impl Trust {
     pub fn covers(&self, query: &Query, pods_namespace: &str) -> bool {
         let trusted = if query.kind == Kind::Secret { &self.secrets } else { &self.config_maps };
         query.local_name(pods_namespace).is_some() && trusted.iter().any(|each| each == pods_namespace || each == "*")
+    }
+}
+
+impl Query {
+    /// Whether every pod of that namespace may have it.
+    pub fn needs_no_grant(&self, pods_namespace: &str, trust: &Trust) -> bool {
+        self.kind == Kind::TrustBundle || trust.covers(self, pods_namespace)
     }
 }
 
@@ -282,16 +292,19 @@ pub struct ControllerOptions {
     /// Port for the webhooks, /healthz and /metrics, over TLS
     #[arg(long, value_name = "PORT", default_value = "10250")]
     pub port: u16,
-    /// Relay to this ServiceAccount of that namespace, which is the driver's, what its nodes may read
+    /// The driver's ServiceAccount in that namespace, which alone may call the relay port
     #[arg(long, value_name = "NAME", value_parser = names::object)]
-    pub relay_for: Option<String>,
-    /// Port for the relay, over TLS
+    pub driver_account: Option<String>,
+    /// Relay to the drivers what their nodes may read
+    #[arg(long, requires = "driver_account")]
+    pub relay: bool,
+    /// Port for the relay and for revisions, over TLS
     #[arg(long, value_name = "PORT", default_value = "9810")]
     pub relay_port: u16,
     /// Longest life of a relayed watch, and so how long a node keeps an object that it may no longer read
     #[arg(long, value_name = "TIME", default_value = "5m", value_parser = duration)]
     pub watch_timeout: Duration,
-    /// The container's memory limit, of which the relay gets half
+    /// The container's memory limit, of which the relay gets half, and the rollouts a quarter
     #[arg(long, env = "MEMORY_LIMIT", value_name = "SIZE", default_value = "1Gi")]
     pub memory_limit: Size,
     #[command(flatten)]
@@ -306,13 +319,18 @@ pub struct RelayOptions {
     pub namespaces: Namespaces,
     pub watch_timeout: Duration,
     pub memory_limit: Size,
+    pub relays_objects: bool,
+    /// Set if it serves revisions.
+    pub rollouts: Option<AdmissionOptions>,
 }
 
 impl ControllerOptions {
     pub fn relay(&self) -> Option<RelayOptions> {
         Some(RelayOptions {
             controller: ControllerName { namespace: self.namespace.clone(), name: self.name.clone() },
-            driver_account: self.relay_for.clone()?,
+            driver_account: self.driver_account.clone()?,
+            relays_objects: self.relay,
+            rollouts: self.admission.rollouts.then(|| self.admission.clone()),
             namespaces: self.namespaces.clone(),
             watch_timeout: self.watch_timeout,
             memory_limit: self.memory_limit,
@@ -336,7 +354,7 @@ pub struct AdmissionOptions {
     /// It allows exec
     #[arg(long)]
     pub exec: bool,
-    /// It allows rollout, so give out turns
+    /// It allows rollout, so record revisions and roll them out
     #[arg(long)]
     pub rollouts: bool,
     /// It lets a namespace fetch from this URL. May be repeated

@@ -68,7 +68,12 @@ impl Node {
     pub fn restart_relayed(&mut self, token: &str) {
         let file = self.root.path().join("token");
         fs::write(&file, token).unwrap();
-        self.start(&["--relay=csi-projector/csi-projector-controller", "--relay-token", file.to_str().unwrap()]);
+        self.start(&[
+            "--relay",
+            "--controller=csi-projector/csi-projector-controller",
+            "--controller-token",
+            file.to_str().unwrap(),
+        ]);
     }
 
     fn start(&mut self, flags: &[&str]) {

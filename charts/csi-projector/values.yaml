@@ -112,12 +112,12 @@ podLabels: {}
 podAnnotations: {}
 maxUnavailable: 10%
 
-# Serves the webhooks that adopt and check volumes, relays what nodes read, and gives out the turns of rollouts.
+# Serves the webhooks that adopt and check volumes, relays what nodes read, and runs the rollouts.
 controller:
   enabled: true
   replicas: 2
   namespaces: [] # those that it serves; by default all
-  rollouts: true # it may then read every pod, and write one condition of its own
+  rollouts: true # it may then read every pod, and copy the ConfigMaps and Secrets that volumes with rollout take
   port: 10250 # the firewalls of managed control planes let this one through
   relayPort: 9810
   hostNetwork: false
@@ -128,7 +128,7 @@ controller:
   priorityClassName: system-cluster-critical
   resources:
     requests: {cpu: 10m, memory: 32Mi}
-    limits: {memory: 1Gi} # the relay gets half
+    limits: {memory: 1Gi} # the relay gets half, and the rollouts a quarter
   nodeSelector:
     kubernetes.io/os: linux
   tolerations: []

@@ -1,4 +1,4 @@
-//! `controller`: the webhooks, the relay and the turns of rollouts.
+//! `controller`: the webhooks, the relay and the rollouts.
 
 use std::process::ExitCode;
 

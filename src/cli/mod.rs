@@ -23,7 +23,7 @@ use crate::{panics, sandbox};
 enum Command {
     /// Run the driver on a node
     Serve(Box<serve::Args>),
-    /// Run the webhooks that adopt and check volumes, relay what nodes read, and give out the turns of rollouts
+    /// Run the webhooks that adopt and check volumes, relay what nodes read, and run the rollouts
     Controller(Box<controller::Args>),
     /// Show whether a workload's pods are current; or with no workload, in the driver's pod, that node's volumes
     Status(status::Args),

@@ -40,11 +40,12 @@ fn print<T: Serialize>(args: &Args, reports: &[T], as_table: fn(&[T]) -> String)
 }
 
 fn pod_table(reports: &[PodReport]) -> String {
-    let row = |PodReport { pod, state, sources, message }: &PodReport| {
+    let row = |PodReport { pod, state, revision, sources, message }: &PodReport| {
         let sources: Vec<_> = sources.iter().map(|source| format!("{}@{}", source.name, source.version)).collect();
-        [pod.clone(), state.clone(), sources.join(" "), message.clone()]
+        let revision = revision.map(|number| number.to_string()).unwrap_or_default();
+        [pod.clone(), state.clone(), revision, sources.join(" "), message.clone()]
     };
-    table(["POD", "STATE", "SOURCES", "MESSAGE"], reports.iter().map(row))
+    table(["POD", "STATE", "REVISION", "SOURCES", "MESSAGE"], reports.iter().map(row))
 }
 
 fn volume_table(reports: &[Report]) -> String {

@@ -6,17 +6,9 @@ use super::{Api, Fault, identity::Reader};
 use crate::model::{Condition, Metadata};
 
 /// As the node where the driver can, and otherwise as itself. A strategic merge leaves all other conditions alone,
-/// and the uid keeps it from a later pod of the same name. With `only_at`, any other version of the pod is a conflict.
-pub async fn write_conditions(
-    api: &Api,
-    pod: &Metadata,
-    only_at: Option<&str>,
-    conditions: &[Condition],
-) -> Result<(), Fault> {
+/// and the uid keeps it from a later pod of the same name.
+pub async fn write_conditions(api: &Api, pod: &Metadata, conditions: &[Condition]) -> Result<(), Fault> {
     let path = format!("/api/v1/namespaces/{}/pods/{}/status", pod.namespace, pod.name);
-    let mut patch = json!({"metadata": {"uid": pod.uid}, "status": {"conditions": conditions}});
-    if let Some(version) = only_at {
-        patch["metadata"]["resourceVersion"] = version.into();
-    }
+    let patch = json!({"metadata": {"uid": pod.uid}, "status": {"conditions": conditions}});
     api.of(&Reader::Node).patch(&path, patch.to_string().into()).await
 }

@@ -6,7 +6,8 @@ use futures_util::future::try_join_all;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::{
-    Api, Credential, Fault, Identity, IdentityError, OwnToken, Paces, ReadError, Subscription, Tokens, controller,
+    Api, Credential, Fault, Identity, IdentityError, OwnToken, Paces, ReadError, Revisions, Subscription, Tokens,
+    controller,
     identity::{self, Reader},
     watch::{Subscriber, WatchSettings, Watched, Watches},
 };
@@ -21,6 +22,7 @@ use crate::{
 
 pub struct Cluster {
     pub paces: Arc<Paces>,
+    pub revisions: Revisions,
     options: ClusterOptions,
     settings: WatchSettings,
     has_node_access: bool,
@@ -39,12 +41,13 @@ impl Cluster {
         let own_tenant = budget.tenant("");
         let mut settings =
             WatchSettings::new(api, paces.clone(), options.watch_timeout, Size(limits.max_volume_bytes.0 * 2));
-        let named = options.relay.as_ref().zip(options.relay_token.clone());
-        let named =
+        let named = options.controller.as_ref().zip(options.controller_token.clone());
+        let controller: Option<Arc<Api>> =
             named.map(|(name, token)| controller::client(&settings, &own_tenant, name, OwnToken::File(token)).into());
-        settings.relay = named.or_else(|| api.relay.clone());
+        settings.relay = controller.clone().filter(|_| options.relay).or_else(|| api.relay.clone());
         settings.relayed_namespaces = options.controller_namespaces.clone();
         let mut cluster = Self {
+            revisions: Revisions::new(controller),
             has_node_access: api.has_node_access(),
             own_tenant,
             node_keys: options.node_keys.clone().into(),
@@ -125,7 +128,8 @@ impl Cluster {
         let credential = Arc::new(Credential::default());
         credential.set(expiry, token);
         let needs = spec.needs(pod);
-        let subscriber = || Subscriber::new(wakeup);
+        // The controller and the driver must agree on the latest version.
+        let subscriber = || Subscriber { follows_immutable: spec.rollout.is_some(), ..Subscriber::new(wakeup) };
         let subscribe =
             |query| self.objects.subscribe(self.reader(&query, pod, &identity), query, tenant, subscriber());
         let node = Query { kind: Kind::Node, namespace: None, select: Select::Name(self.options.node_name.clone()) };

@@ -20,7 +20,7 @@ pub struct Reloaders {
 
 /// One kind of reload for one pod. Its task ends with the last volume that holds it.
 pub struct Reloader {
-    desk: Arc<Desk>,
+    queue: Arc<ReloadQueue>,
     task: AbortHandle,
 }
 
@@ -49,16 +49,16 @@ pub enum Progress {
 
 /// What passes between the volumes and the task.
 #[derive(Default)]
-pub(super) struct Desk {
+pub(super) struct ReloadQueue {
     /// Read-locked by each volume while it writes.
     pub writing: RwLock<()>,
-    pub ledger: Mutex<Ledger>,
+    pub tickets: Mutex<Tickets>,
     /// Wakes the task for a new ticket.
     pub asked: Wakeup,
 }
 
 #[derive(Default)]
-pub(super) struct Ledger {
+pub(super) struct Tickets {
     /// The latest ticket, and what all up to it ask for.
     pub ticket: u64,
     pub request: ReloadRequest,
@@ -74,7 +74,7 @@ pub(super) struct Ledger {
     volumes: HashMap<String, Wakeup>,
 }
 
-impl Ledger {
+impl Tickets {
     /// News of a ticket is dropped once there is a later one.
     pub fn report(&mut self, ticket: u64, progress: Progress) {
         let is_served = matches!(progress, Progress::Done | Progress::Fatal(_));
@@ -105,10 +105,10 @@ impl Reloaders {
         tenant: &Arc<Tenant>,
     ) -> Arc<Reloader> {
         self.by_pod_and_kind.lock().get_or_insert_with((pod_uid.to_owned(), reload.clone()), || {
-            let desk = Arc::<Desk>::default();
+            let queue = Arc::<ReloadQueue>::default();
             let pod_changed = Wakeup::default();
             let task = ReloadTask {
-                desk: desk.clone(),
+                queue: queue.clone(),
                 pods: cluster.pod_and_status(pod_uid, &pod_changed),
                 pod_changed,
                 pod_uid: pod_uid.into(),
@@ -118,7 +118,7 @@ impl Reloaders {
                 tenant: tenant.clone(),
             };
             let span = tracing::error_span!(parent: None, "reload", pod_uid);
-            Reloader { task: tokio::spawn(task.run().instrument(span)).abort_handle(), desk }
+            Reloader { task: tokio::spawn(task.run().instrument(span)).abort_handle(), queue }
         })
     }
 }
@@ -126,38 +126,38 @@ impl Reloaders {
 impl Reloader {
     /// No reload goes out while this is held.
     pub async fn hold(&self) -> RwLockReadGuard<'_, ()> {
-        self.desk.writing.read().await
+        self.queue.writing.read().await
     }
 
     /// `wakeup` is woken with all news. Once a volume with secrets has joined, no program's output is shown unasked.
     pub fn join(&self, volume: &str, wakeup: &Wakeup, holds_secrets: bool) {
-        let mut ledger = self.desk.ledger.lock();
-        ledger.volumes.insert(volume.into(), wakeup.clone());
-        ledger.holds_secrets |= holds_secrets;
+        let mut tickets = self.queue.tickets.lock();
+        tickets.volumes.insert(volume.into(), wakeup.clone());
+        tickets.holds_secrets |= holds_secrets;
     }
 
     /// Gives a ticket for [`Self::progress`].
     pub fn ask(&self, request: ReloadRequest) -> u64 {
-        let mut ledger = self.desk.ledger.lock();
-        ledger.ticket += 1;
-        ledger.request = ReloadRequest { written_at: request.written_at.max(ledger.request.written_at), ..request };
-        let ticket = ledger.ticket;
+        let mut tickets = self.queue.tickets.lock();
+        tickets.ticket += 1;
+        tickets.request = ReloadRequest { written_at: request.written_at.max(tickets.request.written_at), ..request };
+        let ticket = tickets.ticket;
         // This change may be the fix for another volume's failure.
-        ledger.report(ticket, Progress::Underway("its reload is under way".into()));
-        self.desk.asked.wake();
+        tickets.report(ticket, Progress::Underway("its reload is under way".into()));
+        self.queue.asked.wake();
         ticket
     }
 
     /// Whether the latest reload since the driver started has gone well.
     pub fn has_succeeded(&self) -> bool {
-        let ledger = self.desk.ledger.lock();
-        ledger.served > 0 && ledger.progress == Progress::Done
+        let tickets = self.queue.tickets.lock();
+        tickets.served > 0 && tickets.progress == Progress::Done
     }
 
     pub fn progress(&self, ticket: u64) -> Progress {
-        let ledger = self.desk.ledger.lock();
-        let is_fatal = matches!(ledger.progress, Progress::Fatal(_)) && ticket > ledger.served_before;
-        if ledger.served >= ticket && !is_fatal { Progress::Done } else { ledger.progress.clone() }
+        let tickets = self.queue.tickets.lock();
+        let is_fatal = matches!(tickets.progress, Progress::Fatal(_)) && ticket > tickets.served_before;
+        if tickets.served >= ticket && !is_fatal { Progress::Done } else { tickets.progress.clone() }
     }
 }
 

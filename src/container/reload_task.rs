@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep};
 use super::{
     Progress, ReloadRequest, Runtime,
     attempt::{Attempt, Failure, Tried},
-    reload::Desk,
+    reload::ReloadQueue,
 };
 use crate::{
     budget::Tenant,
@@ -30,7 +30,7 @@ const PAUSE_WHILE_UNHEARD: Duration = Duration::from_secs(10);
 const PAUSE_WHILE_REFUSED: Duration = Duration::from_mins(5);
 
 pub(super) struct ReloadTask {
-    pub desk: Arc<Desk>,
+    pub queue: Arc<ReloadQueue>,
     pub pod_uid: String,
     pub driver: String,
     pub reload: Reload,
@@ -86,9 +86,9 @@ impl ReloadTask {
             sleep(GATHER).await;
             // Whatever was asked up to here is in place, so this one reload serves it all.
             let (ticket, request) = {
-                let _no_writes = self.desk.writing.write().await;
-                let ledger = self.desk.ledger.lock();
-                (ledger.ticket, ledger.request.clone())
+                let _no_writes = self.queue.writing.write().await;
+                let tickets = self.queue.tickets.lock();
+                (tickets.ticket, tickets.request.clone())
             };
             match Box::pin(self.serve(ticket, &request, &mut survivors)).await {
                 Ok(outcome) => {
@@ -101,8 +101,8 @@ impl ReloadTask {
                     // A ticket that came meanwhile would find a new container, and hide the failure. A rollback's
                     // is the answer to it.
                     let blamed = {
-                        let ledger = self.desk.ledger.lock();
-                        if ledger.request.is_rollback { ticket } else { ledger.ticket }
+                        let tickets = self.queue.tickets.lock();
+                        if tickets.request.is_rollback { ticket } else { tickets.ticket }
                     };
                     self.fail(blamed, Progress::Fatal(message));
                 }
@@ -114,7 +114,7 @@ impl ReloadTask {
     /// Meanwhile it looks out for a program that was slow to end on its signal.
     async fn wait_for_ticket(&self, survivors: &mut Vec<Survivor>) {
         loop {
-            let served = self.desk.ledger.lock().served;
+            let served = self.queue.tickets.lock().served;
             if self.is_superseded(served) {
                 return;
             }
@@ -197,9 +197,9 @@ impl ReloadTask {
         headers: &HeaderMap,
         signalled: &[String],
     ) -> Tried {
-        drop(self.desk.writing.write().await);
+        drop(self.queue.writing.write().await);
         let Some(pod) = self.pod() else { return Tried::NotYet { why: "its pod".into(), at_most: None } };
-        let holds_secrets = self.desk.ledger.lock().holds_secrets;
+        let holds_secrets = self.queue.tickets.lock().holds_secrets;
         let attempt = Attempt {
             pod: &pod,
             tenant: &self.tenant,
@@ -231,7 +231,7 @@ impl ReloadTask {
     }
 
     fn report(&self, ticket: u64, progress: Progress) {
-        self.desk.ledger.lock().report(ticket, progress);
+        self.queue.tickets.lock().report(ticket, progress);
     }
 
     fn pod(&self) -> Option<Arc<Pod>> {
@@ -239,13 +239,13 @@ impl ReloadTask {
     }
 
     fn is_superseded(&self, ticket: u64) -> bool {
-        self.desk.ledger.lock().ticket > ticket
+        self.queue.tickets.lock().ticket > ticket
     }
 
     /// A new ticket or a change of the pod cuts it short.
     async fn pause(&self, at_most: Option<Duration>) {
         tokio::select! {
-            () = self.desk.asked.woken() => {}
+            () = self.queue.asked.woken() => {}
             () = self.pod_changed.woken() => {}
             Some(()) = OptionFuture::from(at_most.map(sleep)) => {}
         }

@@ -29,7 +29,7 @@ const LOOK_AGAIN_AFTER: Duration = Duration::from_secs(600);
 /// While there is no Secret, the bundle keeps this many certificates that may be other replicas'.
 const OTHERS_KEPT: usize = 16;
 
-pub struct Keeper {
+pub struct CertificateRotator {
     name: String,
     host: String,
     secrets: Api<DynamicObject>,
@@ -39,7 +39,7 @@ pub struct Keeper {
     lacks_secret: bool,
 }
 
-impl Keeper {
+impl CertificateRotator {
     pub fn new(client: &kube::Client, name: String, namespace: &str, tls: watch::Sender<Option<TlsAcceptor>>) -> Self {
         let resource = |group, kind| ApiResource::from_gvk(&GroupVersionKind::gvk(group, "v1", kind));
         let configurations = |kind| Api::all_with(client.clone(), &resource("admissionregistration.k8s.io", kind));

@@ -1,4 +1,4 @@
-//! Elects the one replica that gives out turns.
+//! Elects the one replica that runs the rollouts.
 //!
 //! No clocks are compared. A holder acts for [`TERM`] from the moment that it sent a renewal, and another replica
 //! takes over once it has watched the Lease stand still for [`LIFE`]. The time between is for writes under way.

@@ -29,7 +29,7 @@ impl Metrics {
         let mut registry = Registry::with_prefix("csi_projector");
         let r = &mut registry;
         Self {
-            leader: add(r, "rollout_leader", "1 on the replica that gives out turns", Gauge::default()),
+            leader: add(r, "rollout_leader", "1 on the replica that runs the rollouts", Gauge::default()),
             pods: add(r, "rollout_pods", "Pods with the rollout label", Gauge::default()),
             waiting_pods: add(r, "rollout_waiting_pods", "Pods that wait for their turn", Gauge::default()),
             halted: add(r, "rollouts_halted", "Workloads whose latest change is halted", Gauge::default()),
@@ -46,12 +46,11 @@ pub fn show_relay(relay: &Arc<Relay>) {
 }
 
 fn of_relay(relay: &Arc<Relay>) -> Registry {
-    let Load { watches, budget_used_bytes, budget_bytes } = relay.load();
-    let objects = crate::metrics::METRICS.watches.get();
+    let Load { watches, objects, budget_used_bytes, budget_bytes } = relay.load();
     let mut registry = Registry::with_prefix("csi_projector");
     let mut gauge = |name, help, value| add(&mut registry, name, help, Gauge::<i64>::default()).set(value);
     gauge("relay_watches", "Watches that drivers have open on this replica", signed(watches as u64));
-    gauge("relay_objects", "Objects that this replica watches for them", objects);
+    gauge("relay_objects", "Objects that this replica watches for them", signed(objects as u64));
     gauge("relay_budget_used_bytes", "The part of the relay's budget that is taken", signed(budget_used_bytes));
     gauge("relay_budget_bytes", "The relay's budget", signed(budget_bytes));
     registry

@@ -1,4 +1,4 @@
-//! The controller: it serves the webhooks and the relay, keeps their certificate, and gives out the turns of rollouts.
+//! The controller: it serves the webhooks and the relay, keeps their certificate, and runs the rollouts.
 
 mod certificate;
 mod fair;
@@ -22,7 +22,7 @@ use crate::{cluster::Api, config::ControllerOptions, listen, relay::Relay};
 /// API servers go on calling until they have heard that this pod is stopping. The Lease is given up within it.
 const DRAIN: Duration = Duration::from_secs(5);
 
-/// Once `stopping` it leaves the turns and the watches to the other replicas, and serves the webhooks a little longer.
+/// Once `stopping` it leaves the rollouts and the watches to the other replicas, and serves the webhooks a little longer.
 pub async fn run(
     options: ControllerOptions,
     config: kube::Config,
@@ -33,10 +33,6 @@ pub async fn run(
     };
     let listener = bind(options.port, "--port").await?;
     let client = kube::Client::try_from(config.clone())?;
-    // A write that the client sent again could land after the leader's term.
-    let mut without_retries = config.clone();
-    without_retries.default_retry = false;
-    let leaders_client = kube::Client::try_from(without_retries)?;
 
     let (tls, latest_tls) = watch::channel(None);
     let is_stopping = watch::Sender::new(false);
@@ -46,19 +42,16 @@ pub async fn run(
     };
     let mut relaying = None;
     if let Some(relay) = options.relay() {
-        let relay = Relay::new(relay, Api::with_own_token(config)?);
+        let relay = Relay::new(relay, Api::with_own_token(config.clone())?);
         metrics::show_relay(&relay);
         let listener = bind(options.relay_port, "--relay-port").await?.into_std()?;
         relaying = Some(relay_port::start(listener, latest_tls.clone(), relay, stopped()));
     }
-    let ControllerOptions { name, namespace, namespaces, admission, .. } = options;
-    let election = lease::Election::new(&leaders_client, &namespace, &name);
-    let driver = admission.driver_name.clone();
-    let turns = admission.rollouts.then(|| rollouts::run(&leaders_client, &driver, &namespaces, election, stopped()));
-    let keeper = keeper::Keeper::new(&client, name, &namespace, tls);
+    let rolling = options.admission.rollouts.then(|| rollouts::start(options.clone(), config, stopped()));
+    let ControllerOptions { name, namespace, admission, .. } = options;
+    let keeper = keeper::CertificateRotator::new(&client, name, &namespace, tls);
     let reviewer = review::Reviewer::new(admission, client);
-    let serve =
-        async { tokio::join!(keeper.run(), server::serve(listener, latest_tls, reviewer), OptionFuture::from(turns)) };
+    let serve = async { tokio::join!(keeper.run(), server::serve(listener, latest_tls, reviewer)) };
     let stop = async {
         stopping.await;
         tracing::info!("stopping");
@@ -67,8 +60,9 @@ pub async fn run(
         Ok(())
     };
     let relay = async { anyhow::Ok(OptionFuture::from(relaying).await.transpose()?.transpose()?) };
+    let rollouts = async { OptionFuture::from(rolling).await.transpose()?.transpose() };
     tokio::select! {
         _ = serve => Ok(()),
-        outcome = async { tokio::try_join!(relay, stop) } => outcome.map(drop),
+        outcome = async { tokio::try_join!(relay, rollouts, stop) } => outcome.map(drop),
     }
 }

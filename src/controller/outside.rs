@@ -47,11 +47,7 @@ async fn may(client: &kube::Client, namespace: &str, account: &str, verb: &str, 
     let review = json!({
         "apiVersion": "authorization.k8s.io/v1",
         "kind": "SubjectAccessReview",
-        "spec": {
-            "user": format!("system:serviceaccount:{namespace}:{account}"),
-            "groups": ["system:serviceaccounts", format!("system:serviceaccounts:{namespace}"), "system:authenticated"],
-            "resourceAttributes": query.access(verb),
-        },
+        "spec": query.access_of(namespace, account, verb),
     });
     let request = http::Request::post("/apis/authorization.k8s.io/v1/subjectaccessreviews");
     let request = request.header(http::header::CONTENT_TYPE, "application/json").body(serde_json::to_vec(&review)?)?;

@@ -25,7 +25,7 @@ use super::{fair::Fair, outside};
 use crate::{
     config::AdmissionOptions,
     listen,
-    manifest::{Admission, Hook, Outside, Verdict},
+    manifest::{Admission, ExternalChecks, Hook, Verdict},
     model::names,
     projection::template::Flaw,
     task::{Wakeup, blocking},
@@ -131,7 +131,7 @@ impl Reviewer {
         let templates = Cell::new(0);
         let templates_deadline = deadline.min(Instant::now() + TEMPLATES_TIME);
         let warnings = RefCell::new(Vec::new());
-        let outside = Outside {
+        let outside = ExternalChecks {
             first_forbidden: &|account, queries| {
                 runtime.block_on(outside::first_forbidden(&self.client, namespace, account, queries, deadline))
             },

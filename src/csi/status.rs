@@ -53,6 +53,9 @@ impl From<Error> for Status {
             Error::Unread
             | Error::Unfetched
             | Error::NoRecord
+            | Error::NoRevision { .. }
+            | Error::Revision { .. }
+            | Error::UnseenCommit(_)
             | Error::SetAside { .. }
             | Error::AwaitsTurn
             | Error::Unvalidated { .. } => Code::Unavailable,

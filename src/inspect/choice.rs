@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::session::{JSON, METADATA, Session};
-use crate::model::{Metadata, Pod, names};
+use crate::model::{Metadata, Pod, Replacement, names};
 
 /// Every group with its resources, in one answer.
 const DISCOVERY: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,\
@@ -58,7 +58,7 @@ pub(super) struct Scope {
     /// The workload's path, and what it said when it was last read. `None` unless it is a workload.
     pub path: Option<String>,
     pub outlook: Option<Outlook>,
-    pub rollout: Rollout,
+    pub replacement: Replacement,
     /// How many pods it asks for.
     pub replicas: usize,
     /// Whether it is a Deployment that has yet to make a pod of its latest template, as when those are refused.
@@ -78,24 +78,14 @@ pub(super) enum Outlook {
     },
 }
 
-/// Whether a workload is replacing its pods.
-#[derive(Clone, Copy, Default, PartialEq)]
-pub(super) enum Rollout {
-    #[default]
-    None,
-    /// No pod has its latest template yet.
-    Due,
-    Underway,
-}
-
 impl Scope {
     /// Takes what the workload says now.
     pub fn update(&mut self, workload: &Value, driver: &str) {
         self.outlook = Some(outlook(workload, driver, self.is_labelled));
-        self.rollout = rollout(workload);
+        self.replacement = Replacement::of(workload);
         self.replicas = replicas(workload).unwrap_or(0) as usize;
         let is_rolling = workload["kind"] == "Deployment" && workload["spec"]["paused"] != true && self.replicas > 0;
-        self.lacks_new_pods = is_rolling && self.rollout == Rollout::Due;
+        self.lacks_new_pods = is_rolling && self.replacement == Replacement::Due;
     }
 
     pub fn list_params(&self) -> ListParams {
@@ -145,21 +135,6 @@ fn pod_selector(workload: &Value) -> Option<String> {
             Some(Selector::try_from(LabelSelector::deserialize(selector).ok()?).ok()?.to_string())
         }
         labels => Some(Selector::from_iter(BTreeMap::<String, String>::deserialize(labels).ok()?).to_string()),
-    }
-}
-
-fn rollout(workload: &Value) -> Rollout {
-    let count = |field: &str| workload["status"][field].as_u64();
-    let has_rollouts = matches!(workload["kind"].as_str(), Some("Deployment" | "StatefulSet" | "DaemonSet"));
-    // A count of zero is left out.
-    let updated = count("updatedReplicas").or(count("updatedNumberScheduled")).or(has_rollouts.then_some(0));
-    let all = count("replicas").or(count("currentNumberScheduled")).unwrap_or(0);
-    let is_unseen = has_rollouts && count("observedGeneration") < workload["metadata"]["generation"].as_u64();
-    match updated {
-        _ if is_unseen => Rollout::Due,
-        Some(0) if all > 0 => Rollout::Due,
-        Some(updated) if updated < all => Rollout::Underway,
-        _ => Rollout::None,
     }
 }
 

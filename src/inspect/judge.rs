@@ -11,12 +11,14 @@ use super::{
 use crate::{
     manifest,
     model::{Condition, Pod, Reason, SourceVersion},
+    rollout::{Number, Report},
 };
 
 pub(super) struct Observed {
     pub pod: Pod,
     /// The versions that its verdict is about.
     pub sources: Vec<SourceVersion>,
+    report: Option<Report>,
     /// A volume that was to be adopted and was not.
     unadopted: Option<String>,
     pub created: Option<Time>,
@@ -33,11 +35,25 @@ impl Observed {
         let pod: Pod = serde_json::from_value(json).context("cannot understand a pod")?;
         let lines =
             pod.condition(driver, Condition::VERSIONS).into_iter().flat_map(|versions| versions.message.lines());
-        Ok(Self { sources: lines.filter_map(SourceVersion::parse).collect(), pod, unadopted, created })
+        let sources = lines.filter_map(SourceVersion::parse).collect();
+        Ok(Self { sources, report: Report::of(&pod, driver), pod, unadopted, created })
+    }
+
+    /// What its volumes with `rollout` are made from.
+    pub fn revision(&self) -> Option<Number> {
+        self.report.as_ref()?.revision
+    }
+
+    /// The versions that it serves. With `rollout` those may be earlier than its verdict's.
+    pub fn served(&self) -> Vec<SourceVersion> {
+        let recorded = self.report.iter().flat_map(|report| &report.sources);
+        let served =
+            |source: &SourceVersion| recorded.clone().find(|it| it.name == source.name).unwrap_or(source).clone();
+        self.sources.iter().map(served).collect()
     }
 
     /// Equal for pods that were made from one template.
-    pub fn revision(&self) -> Option<&String> {
+    pub fn template(&self) -> Option<&String> {
         let keys = ["pod-template-hash", "controller-revision-hash", "rollouts-pod-template-hash"];
         keys.into_iter().find_map(|key| self.pod.metadata.labels.get(key))
     }

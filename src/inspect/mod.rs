@@ -25,6 +25,8 @@ pub struct PodReport {
     pub pod: String,
     /// The condition's reason, unless the pod has none, it is about earlier versions, or the pod is unwell.
     pub state: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub revision: Option<u32>,
     pub sources: Vec<SourceVersion>,
     pub message: String,
 }
@@ -48,7 +50,8 @@ pub async fn status(choice: &PodChoice, driver: &str) -> anyhow::Result<Vec<PodR
     let report = |observed: &Observed| {
         let judgement = judge.judge(observed, false);
         let pod = observed.pod.metadata.name.clone();
-        PodReport { pod, state: judgement.state, sources: observed.sources.clone(), message: judgement.message }
+        let (revision, sources) = (observed.revision(), observed.served());
+        PodReport { pod, state: judgement.state, revision, sources, message: judgement.message }
     };
     Ok(pods.iter().map(report).collect())
 }

@@ -98,8 +98,9 @@ impl<'a> Source<'a> {
                 }),
             },
             Which::Labels(labels) => {
+                let labels = names::without_copies(labels);
                 let query =
-                    form_urlencoded::Serializer::new(String::new()).append_pair("labelSelector", labels).finish();
+                    form_urlencoded::Serializer::new(String::new()).append_pair("labelSelector", &labels).finish();
                 let list: Answer = session.get(&format!("{path}?{query}"), METADATA_LIST).await?;
                 let items = list.items.as_deref().unwrap_or_default();
                 let newest = items.iter().filter_map(version).max();

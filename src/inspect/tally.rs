@@ -1,9 +1,12 @@
 //! From each pod's judgement to whether the wait is over. Pure.
 
+use std::collections::BTreeSet;
+
 use super::{
     choice::{Outlook, Scope},
     judge::{Judgement, Outcome},
 };
+use crate::rollout::Number;
 
 #[derive(Debug, PartialEq)]
 pub enum Ending {
@@ -24,6 +27,7 @@ pub struct Tally {
 
 pub(super) struct Judged<'a> {
     pub name: &'a str,
+    pub revision: Option<Number>,
     pub judgement: Judgement,
     /// Whether its workload is about to replace it, which may be the very fix for its failure.
     pub is_outdated: bool,
@@ -31,7 +35,8 @@ pub(super) struct Judged<'a> {
 
 impl Judged<'_> {
     fn describe(&self) -> String {
-        format!("pod {}: {}: {}", self.name, self.judgement.state, self.judgement.message)
+        let revision = self.revision.map(|number| format!(" (serves revision {number})")).unwrap_or_default();
+        format!("pod {}{revision}: {}: {}", self.name, self.judgement.state, self.judgement.message)
     }
 }
 
@@ -58,7 +63,12 @@ impl Tally {
         }
         let others = with(Outcome::NoVolumes).count();
         let more = if others > 0 { format!("; {others} more have no volume of the driver's") } else { String::new() };
-        let summary = format!("{current} of {current} pods are current{more}");
+        let revisions =
+            pods.iter().filter(|pod| pod.judgement.outcome != Outcome::Ending).filter_map(|pod| pod.revision);
+        let revisions: Vec<_> = BTreeSet::from_iter(revisions).iter().map(Number::to_string).collect();
+        let revisions =
+            if revisions.is_empty() { String::new() } else { format!("revision {}: ", revisions.join(" and ")) };
+        let summary = format!("{revisions}{current} of {current} pods are current{more}");
         let dead: Vec<_> = with(Outcome::Dead).map(Judged::describe).collect();
         let title = &scope.title;
         match (current, others, scope.outlook) {

@@ -252,6 +252,7 @@ fn the_wait_passes_only_when_no_pod_is_left_that_should_run_and_is_not_current()
         (&[], None, Some(false)),
     ] {
         let judged = |&outcome| Judged {
+            revision: None,
             name: "web",
             judgement: Judgement { outcome, state: String::new(), message: String::new() },
             is_outdated: false,
@@ -274,7 +275,7 @@ fn a_workload_that_cannot_make_its_pods_does_not_pass_on_those_that_it_has() {
             DRIVER,
         );
         let judgement = Judgement { outcome: Outcome::Current, state: String::new(), message: String::new() };
-        let ending = Tally::of(&[Judged { name: "web", judgement, is_outdated: false }], &scope).ending;
+        let ending = Tally::of(&[Judged { name: "web", revision: None, judgement, is_outdated: false }], &scope).ending;
         assert_eq!(ending.is_some(), passes, "{spec}, {updated} updated");
     }
 }

@@ -14,14 +14,14 @@ use tokio::time::{Instant, timeout_at};
 
 use super::{
     Ending, Judge, Observed, PodChoice, Readings, Session, Tally,
-    choice::{Rollout, Scope},
+    choice::Scope,
     health::{Health, Settle},
     judge::Outcome,
     readings::{Comparison, ProblemKind},
     session::{JSON, code},
     tally::Judged,
 };
-use crate::model::{Condition, SourceVersion};
+use crate::model::{Condition, Replacement, SourceVersion};
 
 /// A pod may be ahead of the last reading, after a further edit.
 const READ_AGAIN_AFTER: Duration = Duration::from_secs(2);
@@ -99,10 +99,10 @@ impl<'a> Waiter<'a> {
         let mut pods = Vec::new();
         for (uid, observed) in &self.pods {
             let is_new = !at_the_call.contains(uid);
-            let is_outdated = match self.scope.rollout {
-                Rollout::None => false,
-                Rollout::Due => true,
-                Rollout::Underway => observed.revision() != newest.and_then(Observed::revision),
+            let is_outdated = match self.scope.replacement {
+                Replacement::None => false,
+                Replacement::Due => true,
+                Replacement::Underway => observed.template() != newest.and_then(Observed::template),
             };
             let mut judgement = judge.judge(observed, is_new);
             if judgement.outcome == Outcome::Current {
@@ -115,7 +115,12 @@ impl<'a> Waiter<'a> {
                     judgement.outcome = Outcome::Settling;
                 }
             }
-            pods.push(Judged { name: &observed.pod.metadata.name, judgement, is_outdated });
+            pods.push(Judged {
+                name: &observed.pod.metadata.name,
+                revision: observed.revision(),
+                judgement,
+                is_outdated,
+            });
         }
         pods.sort_by_key(|pod| pod.name);
         let tally = Tally::of(&pods, &self.scope);

@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     config::AdmissionOptions,
-    model::{Kind, Query, names},
+    model::{Query, names},
     projection::Abilities,
     yaml::Yaml,
 };
@@ -47,14 +47,14 @@ pub enum Hook {
 type FirstForbidden<'a> = &'a dyn Fn(&str, &[&Query]) -> Result<Option<Query>, String>;
 
 /// The checks that take the API server or a child process.
-pub struct Outside<'a> {
+pub struct ExternalChecks<'a> {
     pub first_forbidden: FirstForbidden<'a>,
     pub check_syntax: CheckSyntax<'a>,
 }
 
 pub struct Admission<'a> {
     pub options: &'a AdmissionOptions,
-    pub outside: Outside<'a>,
+    pub outside: ExternalChecks<'a>,
     pub namespace: &'a str,
     pub hook: Hook,
 }
@@ -245,7 +245,7 @@ impl Admission<'_> {
         if *node_access {
             return Ok(());
         }
-        let needs_a_grant = |query: &&Query| !trust.covers(query, self.namespace) && query.kind != Kind::TrustBundle;
+        let needs_a_grant = |query: &&Query| !query.needs_no_grant(self.namespace, trust);
         let queries: Vec<_> = adoption.needs.objects.iter().filter(needs_a_grant).collect();
         let account = adopter.workload.account();
         let Some(query) = (self.outside.first_forbidden)(account, &queries)? else { return Ok(()) };

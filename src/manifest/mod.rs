@@ -22,7 +22,7 @@ mod volumes;
 mod wish;
 mod workload;
 
-pub use admission::{Admission, Hook, Outside, Verdict};
+pub use admission::{Admission, ExternalChecks, Hook, Verdict};
 pub use check::{Checker, trusting_namespaces};
 pub use convert::{Converted, convert};
 pub use emit::to_json;

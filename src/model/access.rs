@@ -10,6 +10,15 @@ impl Query {
         json!({"verb": verb, "version": "v1", "resource": self.kind.plural(), "namespace": self.namespace, "name": self.name()})
     }
 
+    /// As the `spec` of a SubjectAccessReview.
+    pub fn access_of(&self, namespace: &str, account: &str, verb: &str) -> Value {
+        json!({
+            "user": format!("system:serviceaccount:{namespace}:{account}"),
+            "groups": ["system:serviceaccounts", format!("system:serviceaccounts:{namespace}"), "system:authenticated"],
+            "resourceAttributes": self.access(verb),
+        })
+    }
+
     /// How to let an account in `namespace` read it.
     pub fn access_advice(&self, namespace: &str, account: &str, has_node_access: bool) -> String {
         let grant = format!("Grant it with: {}", self.grant_command(namespace, account));

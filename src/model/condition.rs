@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 /// In order of what a pod shows when its volumes differ: the greatest.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
 pub enum Reason {
     Current,
     #[default]
@@ -48,9 +48,22 @@ impl Condition {
     pub const INCOMPLETE: &str = "Incomplete";
     /// In the verdict's message, this marks [`Reason::Halted`].
     pub const HALTED: &str = "the change is halted";
-    /// The types of the driver's and the controller's parts in a rollout.
-    pub const TRIAL: &str = "/Trial";
-    pub const TURN: &str = "/Turn";
+    /// The controller's word on which revision the pod is to hold, and the driver's on which it holds.
+    pub const ASSIGNMENT: &str = "/Assignment";
+    pub const REVISION: &str = "/Revision";
+    /// Where drivers kept a halt before there were revisions.
+    pub const OLD_TRIAL: &str = "/Trial";
+
+    /// One whose message is for a program.
+    pub fn json(driver: &str, suffix: &str, is_true: bool, reason: &str, message: &impl Serialize) -> Self {
+        Self {
+            r#type: format!("{driver}{suffix}"),
+            status: if is_true { "True" } else { "False" }.into(),
+            reason: reason.into(),
+            message: serde_json::to_string(message).unwrap_or_default(),
+            last_transition_time: None,
+        }
+    }
 
     /// With the time at which its status was first `shown`, or else the time now.
     pub fn dated(self, shown: Option<&Self>) -> Self {
@@ -78,7 +91,7 @@ impl Condition {
 
     /// Whether the change has failed a trial, in this pod or another.
     pub fn is_halt(&self) -> bool {
-        self.is(Reason::RolledBack) || (self.is(Reason::Halted) && self.message.contains(Self::HALTED))
+        self.is(Reason::RolledBack) || (!self.is_true() && self.message.contains(Self::HALTED))
     }
 
     /// A reason from a later release is taken for a failure.

@@ -124,3 +124,16 @@ pub fn rollout_key(driver: &str) -> String {
 
 /// A pod that is annotated so takes each change at once.
 pub const SKIP: &str = "skip";
+
+/// The label of a revision's copy, whose value is the driver's name. Its key is the same for every installation.
+pub const COPY: &str = "projector.csi/copy";
+
+/// A pod's selector, so that it passes over the copies.
+pub fn without_copies(selector: &str) -> String {
+    if selector.is_empty() { format!("!{COPY}") } else { format!("{selector},!{COPY}") }
+}
+
+/// That of the ConfigRollouts. Kubernetes wants a dot in it.
+pub fn api_group(driver: &str) -> String {
+    if driver.contains('.') { driver.into() } else { format!("{driver}.csi") }
+}

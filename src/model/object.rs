@@ -6,7 +6,7 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use bytes::Bytes;
 use serde::Deserialize;
 
-use super::{Metadata, Selector};
+use super::{Metadata, Selector, names};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Kind {
@@ -16,6 +16,7 @@ pub enum Kind {
     Pod,
     Node,
     EndpointSlice,
+    Lease,
 }
 
 impl Kind {
@@ -28,6 +29,7 @@ impl Kind {
             Self::Pod => "pods",
             Self::Node => "nodes",
             Self::EndpointSlice => "endpointslices",
+            Self::Lease => "leases",
         }
     }
 }
@@ -41,6 +43,7 @@ impl fmt::Display for Kind {
             Self::Pod => "pod",
             Self::Node => "node",
             Self::EndpointSlice => "endpointSlice",
+            Self::Lease => "lease",
         })
     }
 }
@@ -58,6 +61,8 @@ pub struct Query {
 pub enum Select {
     Name(String),
     Labels(Selector),
+    /// The only one that finds the copies of revisions.
+    Copies(Selector),
     OnNode(String),
     Signer(String, Selector),
 }
@@ -76,7 +81,10 @@ impl Query {
                     matches!(data, Data::Held(data) if data.get("signerName").is_some_and(|name| name == signer))
                         && labels.matches(&metadata.labels)
                 }
-                Select::Labels(labels) => labels.matches(&metadata.labels),
+                Select::Labels(labels) => {
+                    labels.matches(&metadata.labels) && !metadata.labels.contains_key(names::COPY)
+                }
+                Select::Copies(labels) => labels.matches(&metadata.labels),
                 Select::OnNode(_) => false,
             }
     }
@@ -86,7 +94,7 @@ impl Query {
         let scope = self.namespace.as_deref().or(matches!(self.select, Select::Labels(_)).then_some("*"));
         let what = match &self.select {
             Select::Name(name) | Select::OnNode(name) => name.clone(),
-            Select::Labels(labels) => Self::shorten(labels),
+            Select::Labels(labels) | Select::Copies(labels) => Self::shorten(labels),
             Select::Signer(signer, labels) => format!("{signer}{}", Self::shorten(labels)),
         };
         format!("{}/{}{what}", self.kind, scope.map(|scope| format!("{scope}/")).unwrap_or_default())
@@ -115,7 +123,9 @@ impl fmt::Display for Query {
             Select::Signer(signer, labels) => {
                 write!(f, "{}s of signer {signer:?} with labels {{{labels:.1000}}}", self.kind)?
             }
-            Select::Labels(labels) => write!(f, "{}s with labels {{{labels:.1000}}}", self.kind)?,
+            Select::Labels(labels) | Select::Copies(labels) => {
+                write!(f, "{}s with labels {{{labels:.1000}}}", self.kind)?
+            }
             Select::OnNode(node) => write!(f, "{}s on node {node:?}", self.kind)?,
         }
         match &self.namespace {

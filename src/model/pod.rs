@@ -8,30 +8,26 @@ use std::{
 };
 
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
-use serde::{Deserialize, de::IgnoredAny};
+use serde::Deserialize;
 
 use super::{
-    BuiltIn, Metadata, Query, built_in::PodVolume, names, pod_mounts::VolumeMount, pod_secrets::names_a_secret,
-    pod_status::PodStatus, probe::Probe,
+    BuiltIn, Metadata, Query,
+    built_in::PodVolume,
+    names,
+    pod_mounts::VolumeMount,
+    pod_secrets::names_a_secret,
+    pod_status::PodStatus,
+    probe::{GracePeriod, PreStop, Probe},
 };
 
 pub type ResourceList = BTreeMap<String, Quantity>;
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub struct Pod {
     pub metadata: Metadata,
     pub spec: PodSpec,
     pub(super) status: PodStatus,
-}
-
-/// A rollout's reports name the pod's version, so there a new version alone is a change.
-impl PartialEq for Pod {
-    fn eq(&self, other: &Self) -> bool {
-        let needs_version = || self.spec.volumes.iter().any(|volume| volume.has_rollout);
-        (&self.metadata, &self.spec, &self.status) == (&other.metadata, &other.spec, &other.status)
-            && (self.metadata.resource_version == other.metadata.resource_version || !needs_version())
-    }
 }
 
 #[derive(Debug, Default, PartialEq, Deserialize)]
@@ -44,6 +40,8 @@ pub struct PodSpec {
     pub(super) host_pid: bool,
     pub(super) share_process_namespace: bool,
     restart_policy: String,
+    #[serde(rename = "terminationGracePeriodSeconds")]
+    pub(super) grace_period: GracePeriod,
     pub security_context: SecurityContext,
     containers: Vec<Container>,
     init_containers: Vec<Container>,
@@ -71,9 +69,10 @@ pub(super) struct Container {
     pub name: String,
     restart_policy: Option<String>,
     ports: Vec<Port>,
-    pub startup_probe: Option<IgnoredAny>,
+    pub startup_probe: Option<Probe>,
     pub readiness_probe: Option<Probe>,
-    liveness_probe: Option<Probe>,
+    pub liveness_probe: Option<Probe>,
+    pub lifecycle: PreStop,
     resources: Resources,
     security_context: SecurityContext,
     pub volume_mounts: Vec<VolumeMount>,
@@ -108,8 +107,9 @@ impl Pod {
         self.spec.containers.iter().chain(&self.spec.init_containers)
     }
 
+    /// The revision that it is assigned decides its files, so that does not count as status.
     pub fn differs_only_in_status(&self, other: &Self) -> bool {
-        self.metadata == other.metadata && self.spec == other.spec
+        self.metadata == other.metadata && self.spec == other.spec && self.assignments().eq(other.assignments())
     }
 
     /// How many containers and mounts there are to look through.

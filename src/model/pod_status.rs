@@ -1,7 +1,5 @@
 //! What a pod's status says of its containers, and the driver's own conditions in it.
 
-use std::collections::BTreeMap;
-
 use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 
@@ -46,7 +44,7 @@ impl From<Option<Vec<Condition>>> for Conditions {
             _ => Readiness::NotReady,
         };
         let readiness_since = find("Ready").and_then(Condition::since);
-        let own = [Condition::CURRENT, Condition::VERSIONS, Condition::TRIAL, Condition::TURN];
+        let own = [Condition::CURRENT, Condition::VERSIONS, Condition::ASSIGNMENT, Condition::REVISION];
         all.retain(|each| own.iter().any(|end| each.r#type.ends_with(end)));
         all.shrink_to_fit();
         Self { own: all, readiness, readiness_since }
@@ -174,9 +172,21 @@ impl Pod {
         })
     }
 
-    /// By container.
-    pub fn restarts_so_far(&self) -> BTreeMap<String, u32> {
-        self.statuses().map(|status| (status.name.clone(), status.restart_count)).collect()
+    /// Of all its containers.
+    pub fn restarts_so_far(&self) -> u32 {
+        self.statuses().map(|status| status.restart_count).fold(0, u32::saturating_add)
+    }
+
+    /// When the last of the running containers' probes is past its initial delay.
+    pub fn probes_begin(&self) -> Option<Timestamp> {
+        let begin = |status: &ContainerStatus| {
+            status.state.running.as_ref()?.started_at?.checked_add(self.container(&status.name)?.probe_delay()).ok()
+        };
+        self.statuses().filter_map(begin).max()
+    }
+
+    pub(super) fn assignments(&self) -> impl Iterator<Item = &Condition> {
+        self.status.conditions.own.iter().filter(|each| each.r#type.ends_with(Condition::ASSIGNMENT))
     }
 
     /// Whether it is being deleted, or has run to its end.

@@ -61,6 +61,11 @@ impl Scheme {
 }
 
 impl RepositoryUrl {
+    /// As a [`super::SourceVersion`] names one of its branches or tags.
+    pub fn source_name(&self, revision: &str) -> String {
+        format!("{self}#{revision}")
+    }
+
     /// With no path, an SSH URL contains both forms. Otherwise they differ, as they do on a plain SSH server.
     pub fn contains(&self, other: &Self) -> bool {
         let is_same_form = self.segments.is_empty() || self.scheme == other.scheme;

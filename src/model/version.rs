@@ -23,9 +23,10 @@ impl SourceVersion {
     /// The name for the pod's own labels and annotations.
     pub const POD: &str = "pod";
     pub const ABSENT: &str = "absent";
+    const UNREAD: &str = "unread";
 
     pub fn new(name: String, version: Option<String>) -> Self {
-        Self { name, version: version.unwrap_or_else(|| "unread".into()), count: None, uid: None }
+        Self { name, version: version.unwrap_or_else(|| Self::UNREAD.into()), count: None, uid: None }
     }
 
     /// Reads what `Display` wrote. Details from a later release are passed over.
@@ -43,6 +44,10 @@ impl SourceVersion {
     /// Whether other pods can have it too. That is all but the pod's own data and its node's.
     pub fn is_shared(&self) -> bool {
         self.name != Self::POD && !self.name.starts_with("node/")
+    }
+
+    pub fn is_read(&self) -> bool {
+        self.version != Self::UNREAD
     }
 
     pub fn is_git(&self) -> bool {

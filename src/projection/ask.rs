@@ -26,7 +26,7 @@ pub enum Ask {
 pub enum Planned {
     Template { text: TemplateText, inputs: Vec<String> },
     Keystore,
-    Git { url: RepositoryUrl },
+    Git { url: RepositoryUrl, revision: String },
 }
 
 #[derive(Clone, Debug)]

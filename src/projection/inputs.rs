@@ -17,6 +17,10 @@ use crate::{
 #[derive(Debug, Default)]
 pub struct Needs {
     pub objects: BTreeSet<Query>,
+    /// For git. Only [`super::Spec::needs_of_content`] leaves these out of `objects`.
+    pub(super) credentials: BTreeSet<Query>,
+    /// Those of selected objects that decide where their files go.
+    pub annotations: BTreeSet<String>,
     pub node: bool,
     /// Whether the pod's labels or annotations are shown.
     pub pod_metadata: bool,
@@ -29,7 +33,14 @@ pub struct Needs {
 
 impl Needs {
     pub fn repositories(&self) -> impl Iterator<Item = &RepositoryUrl> {
-        self.asks.iter().filter_map(|ask| if let Planned::Git { url } = ask { Some(url) } else { None })
+        self.asks.iter().filter_map(|ask| if let Planned::Git { url, .. } = ask { Some(url) } else { None })
+    }
+
+    /// As [`crate::model::SourceVersion`] names them.
+    pub fn git_sources(&self) -> impl Iterator<Item = String> {
+        self.asks.iter().filter_map(|ask| {
+            if let Planned::Git { url, revision } = ask { Some(url.source_name(revision)) } else { None }
+        })
     }
 
     /// How many asks there are of the kind that has the most.
@@ -59,6 +70,18 @@ pub struct Inputs {
     pub verdicts: Arc<Verdicts>,
     /// What the volume holds, if [`super::Spec::examines_selected`]. A member with a flaw keeps its files from here.
     pub held: Arc<Files>,
+    /// Set if `objects` are those of a revision.
+    pub recorded: Option<Arc<Recorded>>,
+}
+
+/// What else a render of a revision needs.
+pub struct Recorded {
+    /// The credentials for git come from here.
+    pub live: Inputs,
+    /// By git source. One that is not here is taken as its poll has it.
+    pub commits: BTreeMap<String, String>,
+    /// Those of the revision to go back to. They are kept fetched, so that no halt waits for the server.
+    pub standby: BTreeMap<String, String>,
 }
 
 impl Inputs {

@@ -11,6 +11,8 @@ use crate::model::RepositoryUrl;
 pub struct Fetch {
     pub url: RepositoryUrl,
     pub revision: String,
+    /// Whether that is a commit from a rollout's record, and so no source of its own.
+    pub is_recorded: bool,
     /// Empty for the whole tree.
     pub subdirectory: String,
     pub interval: Duration,

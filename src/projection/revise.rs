@@ -45,7 +45,7 @@ pub struct Revisable {
 impl Spec {
     /// Whether [`revise`] can be of use.
     pub fn is_revisable(&self) -> bool {
-        self.has_selectors() || self.has_repositories
+        self.rollout.is_none() && (self.has_selectors() || self.has_repositories)
     }
 }
 

@@ -1,15 +1,15 @@
 //! The `rollout` attribute: how a change goes through the pods of a workload.
 
-use std::{fmt, str::FromStr, time::Duration};
-
-use serde::{Deserialize, Serialize};
+use std::time::Duration;
 
 use super::field::{Field, SpecError};
 use crate::model::{duration, quote};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Rollout {
-    pub max_unavailable: MaxUnavailable,
+    pub max_unavailable: PodCount,
+    /// How many pods may fail before the change is halted.
+    pub max_failures: PodCount,
     /// How long a pod must stay Ready to pass its trial.
     pub settle: Duration,
     /// How long it may take to reload and be Ready. A kubelet can wait five minutes to restart a container.
@@ -19,7 +19,8 @@ pub struct Rollout {
 impl Default for Rollout {
     fn default() -> Self {
         Self {
-            max_unavailable: MaxUnavailable::Pods(1),
+            max_unavailable: PodCount::Pods(1),
+            max_failures: PodCount::Pods(0),
             settle: Duration::from_secs(20),
             deadline: Duration::from_mins(10),
         }
@@ -28,71 +29,69 @@ impl Default for Rollout {
 
 impl Rollout {
     pub(super) fn parse(field: &Field) -> Result<Self, SpecError> {
-        let fields = field.fields(&["maxUnavailable", "settle", "deadline"])?;
+        let fields = field.fields(&["maxUnavailable", "maxFailures", "settle", "deadline"])?;
         let a_second_or_more = |text| match duration(text)? {
             time if time >= Duration::from_secs(1) => Ok(time),
             _ => Err(format!("{} is too short to judge a pod; give at least 1s", quote(text))),
         };
         let time = |name| fields.optional(name, |field| field.read(a_second_or_more));
+        let count = |name, least| fields.optional(name, |field| field.read(|text| PodCount::parse(text, least)));
         let defaults = Self::default();
         Ok(Self {
-            max_unavailable: fields.optional("maxUnavailable", Field::parse)?.unwrap_or(defaults.max_unavailable),
+            max_unavailable: count("maxUnavailable", 1)?.unwrap_or(defaults.max_unavailable),
+            max_failures: count("maxFailures", 0)?.unwrap_or(defaults.max_failures),
             settle: time("settle")?.unwrap_or(defaults.settle),
             deadline: time("deadline")?.unwrap_or(defaults.deadline),
         })
     }
-}
 
-/// Never zero.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(into = "String", try_from = "String")]
-pub enum MaxUnavailable {
-    Pods(u32),
-    Percent(u32),
-}
-
-impl MaxUnavailable {
-    /// A share is rounded down, but not below one.
-    pub fn of(self, pods: usize) -> usize {
-        match self {
-            Self::Pods(count) => count as usize,
-            Self::Percent(percent) => (pods * percent as usize / 100).max(1),
+    /// For a pod with both.
+    pub fn strictest(self, other: Self) -> Self {
+        Self {
+            max_unavailable: self.max_unavailable.least(other.max_unavailable),
+            max_failures: self.max_failures.least(other.max_failures),
+            settle: self.settle.max(other.settle),
+            deadline: self.deadline.max(other.deadline),
         }
     }
 }
 
-impl FromStr for MaxUnavailable {
-    type Err = String;
+/// A number of pods, or a share of them.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum PodCount {
+    Pods(u32),
+    Percent(u32),
+    LeastOf { pods: u32, percent: u32 },
+}
 
-    fn from_str(text: &str) -> Result<Self, String> {
-        let number = |digits: &str| digits.trim().parse().ok().filter(|number| *number > 0);
+impl PodCount {
+    fn parse(text: &str, least: u32) -> Result<Self, String> {
+        let number = |digits: &str| digits.trim().parse().ok().filter(|number| *number >= least);
         let parsed = match text.trim().strip_suffix('%') {
             Some(digits) => number(digits).filter(|percent| *percent <= 100).map(Self::Percent),
             None => number(text).map(Self::Pods),
         };
-        parsed.ok_or_else(|| format!("{} is neither a number of pods from 1 up, nor from 1% to 100%", quote(text)))
+        parsed.ok_or_else(|| {
+            format!("{} is neither a number of pods from {least} up, nor from {least}% to 100%", quote(text))
+        })
     }
-}
 
-impl fmt::Display for MaxUnavailable {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+    fn limits(self) -> (u32, u32) {
         match self {
-            Self::Pods(count) => write!(f, "{count}"),
-            Self::Percent(percent) => write!(f, "{percent}%"),
+            Self::Pods(pods) => (pods, u32::MAX),
+            Self::Percent(percent) => (u32::MAX, percent),
+            Self::LeastOf { pods, percent } => (pods, percent),
         }
     }
-}
 
-impl From<MaxUnavailable> for String {
-    fn from(limit: MaxUnavailable) -> Self {
-        limit.to_string()
+    fn least(self, other: Self) -> Self {
+        let (own, other) = (self.limits(), other.limits());
+        Self::LeastOf { pods: own.0.min(other.0), percent: own.1.min(other.1) }
     }
-}
 
-impl TryFrom<String> for MaxUnavailable {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        text.parse()
+    /// A share is rounded down.
+    pub fn of(self, all: usize) -> usize {
+        let (pods, percent) = self.limits();
+        (pods as usize).min(all.saturating_mul(percent as usize) / 100)
     }
 }

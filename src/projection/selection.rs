@@ -11,13 +11,13 @@ use super::Examination;
 use crate::model::Object;
 
 /// One object, as one source of the volume selects it. It is stored, so it is the same in every release.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Member(pub [u8; 8]);
+#[derive(Clone, Copy, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
+pub struct Member(pub u64);
 
 impl Member {
     pub(super) fn new(source: usize, Object { metadata, .. }: &Object) -> Self {
         let hash = digest(&SHA256, format!("{source}/{}/{}", metadata.namespace, metadata.name).as_bytes());
-        Self(std::array::from_fn(|i| hash.as_ref()[i]))
+        Self(u64::from_be_bytes(std::array::from_fn(|i| hash.as_ref()[i])))
     }
 }
 

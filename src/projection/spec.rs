@@ -208,6 +208,13 @@ impl Spec {
     }
 
     pub fn needs_of_sources(&self, pod: &Pod) -> Needs {
+        let mut needs = self.needs_of_content(pod);
+        needs.objects.append(&mut needs.credentials);
+        needs
+    }
+
+    /// What a revision records.
+    pub fn needs_of_content(&self, pod: &Pod) -> Needs {
         let mut needs = Needs::default();
         self.sources.iter().for_each(|listed| listed.source.needs(pod, &mut needs));
         needs

@@ -362,7 +362,7 @@ fn additions_that_do_not_fit_are_refused_with_the_fix() {
         (json!({"secret": "db", "rollout": "maxUnavailable: 101%"}), "1% to 100%"),
         (json!({"secret": "db", "rollout": "settle: 20"}), "give it a unit"),
         (json!({"secret": "db", "rollout": "settle: 0s"}), "at least 1s"),
-        (json!({"secret": "db", "rollout": "maxSurge: 1"}), "Known: maxUnavailable, settle, deadline"),
+        (json!({"secret": "db", "rollout": "maxSurge: 1"}), "Known: maxUnavailable, maxFailures, settle, deadline"),
         (json!({"secret": "db", "reload": "http: {port: 80, host: example.com}"}), "unknown field \"host\""),
         (
             json!({"secret": "db", "reload": "http: {port: 80, path: \"/ HTTP/1.1\\r\\nHost: x\"}"}),

@@ -34,7 +34,7 @@ impl Queue {
 }
 
 pub(super) struct Guard {
-    api: Arc<Api>,
+    pub api: Arc<Api>,
     audience: String,
     namespace: String,
     drivers_user: String,

@@ -1,4 +1,5 @@
 //! The controller's relay: it serves a node's driver one ConfigMap or Secret at a time, if that node may read it.
+//! The same port serves revisions.
 //!
 //! It speaks the API server's list and watch. It keeps no history: a watch is sent the latest state whenever that differs.
 
@@ -7,6 +8,7 @@ mod guard;
 mod object;
 mod refusal;
 mod request;
+mod revision;
 mod room;
 mod watch;
 
@@ -24,7 +26,10 @@ use tokio::{
 };
 
 use self::{connection::Connection, guard::Guard, refusal::Refusal, request::Request, room::Room};
-use crate::{cluster::Api, config::RelayOptions};
+use crate::{
+    cluster::{Api, RevisionPath},
+    config::RelayOptions,
+};
 
 /// Less than a driver waits for an answer.
 const ANSWER_WITHIN: Duration = Duration::from_secs(8);
@@ -43,6 +48,7 @@ pub struct Relay {
 /// For the metrics.
 pub struct Load {
     pub watches: usize,
+    pub objects: usize,
     pub budget_used_bytes: u64,
     pub budget_bytes: u64,
 }
@@ -99,12 +105,25 @@ impl Relay {
         head: http::request::Parts,
     ) -> Result<Body, Refusal> {
         let node = connection.node(self, &head.headers).await?;
+        let take_place = |namespace: &str| {
+            if self.options.namespaces.has(namespace) {
+                node.take_place(namespace)
+            } else {
+                Err(Refusal::OtherNamespace)
+            }
+        };
+        if let Some(path) = RevisionPath::parse(head.uri.path()).filter(|_| head.method == http::Method::GET) {
+            let place = take_place(&path.namespace)?;
+            return Box::pin(self.revision(connection, node, place, path)).await.map(body_of);
+        }
         let Request { query, watch } = Request::parse(&head.method, &head.uri)?;
         drop(head);
-        let namespace = query.namespace.as_deref().filter(|namespace| self.options.namespaces.has(namespace));
-        let place = node.take_place(namespace.ok_or(Refusal::OtherNamespace)?)?;
+        if !self.options.relays_objects {
+            return Err(Refusal::NotServed);
+        }
+        let place = take_place(query.namespace.as_deref().unwrap_or_default())?;
         let ends = Instant::now() + self.options.watch_timeout;
-        let turn = self.room.turn(&node).await;
+        let turn = self.room.permit(&node).await;
         self.guard.authorize(&node.name, if watch.is_some() { "watch" } else { "list" }, &query).await?;
         drop(turn);
         let mut held = self.room.hold(place, query)?;

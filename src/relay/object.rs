@@ -17,7 +17,6 @@ const EVENT_END: &str = "}\n";
 pub(super) struct Object {
     metadata: Metadata,
     pub version: u64,
-    is_immutable: bool,
     /// A line of a watch. Empty if there was no room for it.
     pub event: Bytes,
 }
@@ -63,12 +62,7 @@ impl Watched for Object {
             resource_version: resource_version.into(),
             ..Metadata::default()
         };
-        Some(Self {
-            metadata,
-            version: resource_version.parse().ok()?,
-            is_immutable: wire.immutable == Some(true),
-            event,
-        })
+        Some(Self { metadata, version: resource_version.parse().ok()?, event })
     }
 
     fn metadata(&self) -> &Metadata {
@@ -85,10 +79,6 @@ impl Watched for Object {
     }
 
     fn withhold(&self, _: String, _: Lack) -> Option<Self> {
-        Some(Self { metadata: self.metadata.clone(), version: self.version, is_immutable: false, event: Bytes::new() })
-    }
-
-    fn is_immutable(&self) -> bool {
-        self.is_immutable
+        Some(Self { metadata: self.metadata.clone(), version: self.version, event: Bytes::new() })
     }
 }

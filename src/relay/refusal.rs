@@ -15,6 +15,14 @@ pub(super) enum Refusal {
     OtherNamespace,
     #[error("the API server does not let this node read it, as it does once a pod there names it in a volume")]
     NodeMayNot,
+    #[error("this node has no such pod, or the pod no such volume with rollout")]
+    NotThisNodesPod,
+    #[error("its workload's ConfigRollout does not have it in use")]
+    NotInUse,
+    #[error("the pod's service account may not list and watch {0}")]
+    PodMayNot(String),
+    #[error("one of its copies has been deleted; edit the source to make a new revision")]
+    CopyLost,
     #[error("the controller lacks a right that it needs; upgrade the chart to restore its roles")]
     ControllerMayNot,
     #[error("the controller has no room for {0}; raise the chart value controller.resources.limits.memory")]
@@ -39,7 +47,8 @@ impl Refusal {
     pub fn code(&self) -> StatusCode {
         match self {
             Self::Stranger => StatusCode::UNAUTHORIZED,
-            Self::NotServed => StatusCode::NOT_FOUND,
+            Self::NotServed | Self::NotInUse | Self::CopyLost => StatusCode::NOT_FOUND,
+            Self::NotThisNodesPod | Self::PodMayNot(_) => StatusCode::FORBIDDEN,
             Self::OtherNamespace | Self::NodeMayNot | Self::ControllerMayNot => StatusCode::FORBIDDEN,
             Self::NoRoom(_) => StatusCode::INSUFFICIENT_STORAGE,
             Self::Behind | Self::Late | Self::Upstream(_) => StatusCode::SERVICE_UNAVAILABLE,

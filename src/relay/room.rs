@@ -72,6 +72,10 @@ pub(super) struct Held {
 }
 
 impl Node {
+    pub async fn permit(&self) -> impl Sized {
+        self.turns.acquire().await
+    }
+
     pub fn take_place(self: &Arc<Self>, namespace: &str) -> Result<Place, Refusal> {
         let mut charge = self.budget.tenant(namespace).charge();
         charge.resize(Object::OVERHEAD + REQUEST_BYTES).map_err(node_is_full)?;
@@ -118,6 +122,7 @@ impl Room {
     pub fn load(&self) -> Load {
         Load {
             watches: Arc::strong_count(&self.watches) - 1,
+            objects: self.objects.count(),
             budget_used_bytes: self.budget.used(),
             budget_bytes: self.bytes,
         }
@@ -148,8 +153,13 @@ impl Room {
     }
 
     /// For a request to the API server. Each node has only a few in the queue.
-    pub async fn turn<'a>(&'a self, node: &'a Node) -> impl Sized {
-        (node.turns.acquire().await, self.turns.acquire().await)
+    pub async fn permit<'a>(&'a self, node: &'a Node) -> impl Sized {
+        (node.permit().await, self.turns.acquire().await)
+    }
+
+    /// For reading an object's data.
+    pub async fn read_permit(&self) -> impl Sized {
+        self.reads.acquire().await
     }
 
     pub fn hold(&self, place: Place, query: Query) -> Result<Held, Refusal> {
@@ -172,7 +182,7 @@ impl Held {
 
     /// Asks the API server now.
     pub async fn read(&self, room: &Room) -> Result<(), Refusal> {
-        let _turns = (self.node().turns.acquire().await, room.reads.acquire().await);
+        let _permits = (self.node().permit().await, room.read_permit().await);
         self.subscription.read_as_driver().await.map_err(|error| error.fault.into())
     }
 

@@ -1,256 +1,214 @@
-//! The controller's decision, which follows from a workload's pods as they are.
+//! The one decision: from a workload's record, sources and pods to its next record and each pod's assignment.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use super::{Answer, Change, Halt, Hindrance, Obstacle, Report, Stage, Ticket, Turn, message::HaltId};
+use jiff::Timestamp;
 
-/// How many halts a pod is given to keep, for a driver that is that many edits behind.
-const MAX_HALTS: usize = 8;
-/// How many waiting pods are told which is in the way. To tell all would cost a write to each for every turn.
-const MAX_TOLD: usize = 16;
+use super::{
+    Assignment, Content, Member, Notice, Presence, Record, Role, Source, Summary, explain, migration,
+    placement::Placer,
+    record::{Cause, Template},
+    turns,
+};
+use crate::model::SourceVersion;
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct Member {
-    pub name: String,
-    pub presence: Presence,
-    pub report: Option<Report>,
-    pub turn: Turn,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Presence {
-    Ready,
-    NotReady,
-    /// Its node is lost, and may come back.
-    Lost,
-    /// It is unscheduled, terminating, ended or deleted. Only the halts that it knows of count.
-    Absent,
-}
-
-#[derive(Debug, Default)]
-pub struct Decision {
-    /// Turns and halts to write, each with the member's index.
-    pub orders: Vec<(usize, Turn)>,
-    /// Writes that only say what a pod waits for.
-    pub notes: Vec<(usize, Turn)>,
-    /// The halts that pods still report. Each change is here with its first failure.
-    pub failures: Vec<Halt>,
-    /// How many pods wait for a turn.
-    pub waiting: usize,
-    /// Whether some pod's latest inputs are halted.
-    pub is_halted: bool,
-}
-
-struct Ask<'a> {
-    ticket: Ticket,
-    changes: &'a [Change],
-    is_back: bool,
-}
-
-impl Member {
-    fn is_counted(&self) -> bool {
-        matches!(self.presence, Presence::Ready | Presence::NotReady)
-    }
-
-    fn stage(&self) -> Option<&Stage> {
-        self.report.as_ref().map(|report| &report.stage)
-    }
-
-    fn ask(&self) -> Option<Ask<'_>> {
-        let Stage::Asking { ticket, changes, is_back, .. } = self.stage()? else { return None };
-        Some(Ask { ticket: *ticket, changes, is_back: *is_back })
-    }
-
-    fn has_turn(&self) -> bool {
-        matches!(self.stage(), Some(Stage::Asking { ticket, .. } | Stage::OnTrial { ticket }) if self.turn.grants(*ticket))
-    }
-
-    pub(super) fn place_in_queue(&self) -> (i64, &str) {
-        let changed_at = if let Some(Stage::Asking { changed_at, .. }) = self.stage() { *changed_at } else { 0 };
-        (changed_at, &self.name)
-    }
-
-    pub(super) fn has_unused_turn(&self) -> bool {
-        self.ask().is_some() && self.has_turn()
-    }
-
-    fn hindrance(&self) -> Option<Hindrance> {
-        let is_on_trial = self.has_turn() || matches!(self.stage(), Some(Stage::OnTrial { .. } | Stage::Settling));
-        match self.presence {
-            Presence::Ready if is_on_trial => Some(Hindrance::OnTrial),
-            Presence::NotReady => Some(Hindrance::NotReady),
-            // It could come back and use its turn, until that has been taken from it.
-            Presence::Lost if self.has_turn() => Some(Hindrance::OnTrial),
-            Presence::Ready | Presence::Lost | Presence::Absent => None,
-        }
-    }
-
-    fn failure(&self) -> Option<&Halt> {
-        self.report.as_ref()?.failure.as_deref()
-    }
-
-    fn reported_halts(&self) -> impl Iterator<Item = &Halt> {
-        let halted = self.report.iter().flat_map(|report| &report.halted);
-        self.failure().into_iter().chain(halted.map(|halted| &halted.halt))
-    }
-
-    /// The halt that its latest inputs fall under, and their versions.
-    fn halted<'a>(&'a self, known: &[&'a Halt]) -> Option<(&'a Halt, &'a Change)> {
-        if let Some(halted) = &self.report.as_ref()?.halted {
-            return Some((&halted.halt, &halted.at));
-        }
-        let changes = self.ask()?.changes;
-        known.iter().copied().find(|halt| halt.covers(changes)).zip(changes.last())
-    }
-}
-
-/// What the pods know of failed changes, between them.
-struct Halts<'a> {
+pub struct View<'a> {
+    pub now: Timestamp,
+    /// The ConfigRollout's.
+    pub name: &'a str,
+    pub uid: &'a str,
     /// Oldest first.
-    known: Vec<&'a Halt>,
-    /// Each pod whose latest inputs are halted, but only one of those that say the same.
-    witnesses: Vec<(&'a Member, &'a Halt, &'a Change)>,
-    /// Those that some pod has seen a real edit after.
-    outlived: BTreeSet<&'a HaltId>,
+    pub pods: &'a [&'a Member],
+    /// By the template's id, for each that has a live pod.
+    pub readings: &'a BTreeMap<String, Reading>,
+    /// The uids of the copies that exist.
+    pub copies: &'a HashSet<String>,
 }
 
-impl<'a> Halts<'a> {
-    fn of(members: &[&'a Member]) -> Self {
-        let known = members.iter().flat_map(|member| member.reported_halts().chain(&member.turn.halts));
-        let known = Vec::from_iter(BTreeSet::from_iter(known));
-        let mut seen = BTreeSet::new();
-        let witness = |member: &&'a Member| {
-            let (halt, at) = member.halted(&known)?;
-            seen.insert((at, member.is_counted())).then_some((*member, halt, at))
-        };
-        let witnesses = members.iter().filter_map(witness).collect();
-        let outlived = members.iter().filter_map(|member| member.report.as_ref()?.outlived.as_ref()).collect();
-        Self { known, witnesses, outlived }
+/// What one template's ConfigMaps, Secrets and trust bundles hold now.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Reading {
+    pub versions: Vec<SourceVersion>,
+    /// An error says why they could not be copied.
+    pub content: Result<Content, String>,
+}
+
+pub struct Decision {
+    pub record: Record,
+    /// In the order of the pods. `None` for one that is left as it is.
+    pub assignments: Vec<Option<Assignment>>,
+    pub summary: Summary,
+    pub notices: Vec<Notice>,
+    /// Whether it gives a running pod an unproven revision, and so rests on which pods are being replaced.
+    pub starts_a_trial: bool,
+    /// If not, time alone may change the next decision.
+    pub is_at_rest: bool,
+}
+
+impl<'a> View<'a> {
+    /// One from another record says nothing about this one's revisions.
+    pub(super) fn assignment(&self, pod: &'a Member) -> Option<&'a Assignment> {
+        pod.assignment.as_ref().filter(|assignment| assignment.record_uid == self.uid)
     }
 
-    /// A pod that never saw the versions that failed learns from a witness that later ones render the same bytes.
-    fn covering(&self, changes: &[Change]) -> Option<Halt> {
-        let known = self.known.iter().find(|halt| halt.covers(changes)).map(|&halt| halt.clone());
-        known.or_else(|| {
-            let covers = |at: &Change| changes.iter().any(|change| at.covers(change));
-            let (_, halt, at) = self.witnesses.iter().find(|(.., at)| covers(at))?;
-            let changes = halt.changes.first().into_iter().chain([*at]).cloned().collect();
-            Some(Halt { changes, ..(*halt).clone() })
-        })
+    pub(super) fn pods_of(&self, template: &str) -> impl Iterator<Item = &'a Member> + Clone {
+        self.pods.iter().copied().filter(move |pod| pod.blueprint.id == template && pod.presence != Presence::Ending)
     }
 
-    /// A witness that has not reported on the same versions. Once the fix is out, one that is stuck must not hold it up.
-    fn undecided_about(&self, changes: &[Change]) -> Option<&'a Member> {
-        let latest = changes.last()?;
-        let mut witnesses =
-            self.witnesses.iter().filter(|(member, _, at)| member.is_counted() && at.conflicts_with(latest));
-        witnesses.find(|(_, halt, _)| !self.outlived.contains(&halt.id())).map(|(member, ..)| *member)
+    /// The pod's assignment, if that has it judged on the template's candidate.
+    pub(super) fn trial(&self, pod: &'a Member, template: &Template) -> Option<&'a Assignment> {
+        self.assignment(pod)
+            .filter(|it| it.role.is_judged() && it.revision.is_some() && it.revision == template.candidate())
+    }
+
+    pub(super) fn has_stable_content(&self, template: &Template, record: &Record) -> bool {
+        template.stable.is_some_and(|stable| !record.is_lost(stable, self.copies))
     }
 }
 
-/// Turns go in the order of `members`.
-pub fn decide(members: &[&Member]) -> Decision {
-    let halts = Halts::of(members);
-    let halt_of = |member: &&Member| halts.covering(member.ask()?.changes);
-    let asked_for: Vec<_> = members.iter().map(halt_of).collect();
-    // Others are not passed on, so that a halt ends with the last pod that had to know of it.
-    let live: BTreeSet<_> =
-        members.iter().flat_map(|member| member.reported_halts()).chain(asked_for.iter().flatten()).collect();
-    let reported = members.iter().flat_map(|member| member.reported_halts()).map(|halt| &halt.changes);
-    let failures: BTreeSet<_> =
-        BTreeSet::from_iter(reported).into_iter().filter_map(|changes| halts.covering(changes)).collect();
+impl Record {
+    /// A workload that was deleted and made again starts afresh, unless it has taken over the pods.
+    pub fn for_workload(&self, uid: &str, view: &View) -> Self {
+        let has_kept_pods = || view.pods.iter().any(|pod| pod.is_live() && view.assignment(pod).is_some());
+        let kept = if self.workload_uid == uid || has_kept_pods() { self.clone() } else { Self::default() };
+        Self { workload_uid: uid.into(), last_number: self.last_number, ..kept }
+    }
+}
 
-    let mut queue = Queue::new(members);
-    let mut decision = Decision {
-        failures: Vec::from_iter(failures),
-        is_halted: halts.witnesses.iter().any(|(member, ..)| member.is_counted()),
-        ..Decision::default()
+pub fn decide(before: &Record, view: &View) -> Decision {
+    let mut record = before.clone();
+    record.take_commits(view.pods);
+    for (id, reading) in view.readings {
+        read_latest(&mut record, id, reading, view);
+    }
+    for id in view.readings.keys() {
+        change(&mut record, id, |template, record| {
+            follow_replacement(template, record, view);
+            migration::keep_halt(template, record, view);
+            template.choose_candidate(record, view.has_stable_content(template, record), view.now);
+            judge(template, record, view);
+            template.choose_candidate(record, view.has_stable_content(template, record), view.now);
+        });
+    }
+    let obstacles = turns::give(&mut record, view);
+
+    let mut placer = Placer::new(&record, view);
+    let mut assignments: Vec<_> = view.pods.iter().map(|pod| pod.is_live().then(|| placer.assign(pod))).collect();
+    for (pod, assignment) in view.pods.iter().zip(&mut assignments) {
+        assignment.iter_mut().for_each(|it| explain::to_pod(it, pod, &record, view, &obstacles));
+    }
+
+    let shown = view.pods.iter().filter(|pod| pod.is_live()).filter_map(|pod| view.assignment(pod));
+    let held = shown.chain(assignments.iter().flatten()).flat_map(|it| [it.revision, it.start]).flatten();
+    // A pod keeps a revision in use, but cannot bring one back: its kubelet may have written that assignment.
+    let held = held.filter(|number| before.revision(*number).is_some_and(|it| it.unused_since.is_none())).collect();
+    record.tidy(&BTreeSet::from_iter(view.readings.keys().map(String::as_str)), held, view.now);
+
+    let is_new_trial = |(pod, next): (&&Member, &Option<Assignment>)| {
+        let (Some(shown), Some(next)) = (&pod.assignment, next) else { return false };
+        next.role.is_judged() && next.serial != shown.serial
     };
-    for (index, (member, halt)) in members.iter().zip(&asked_for).enumerate() {
-        if member.presence == Presence::Absent {
-            continue;
-        }
-        let answer = match member.ask() {
-            _ if member.has_turn() && (member.presence == Presence::Lost || halt.is_some()) => None,
-            Some(ask) if member.presence == Presence::Ready && halt.is_none() => {
-                Some((ask.ticket, queue.answer(member, &ask, &halts)))
-            }
-            _ => member.turn.answer.clone(),
-        };
-        let mut turn = Turn { answer, halts: merge(&member.turn.halts, &live) };
-        // However old the halt is that it asks for, it must be told.
-        if let Some((halt, _)) = halt.clone().zip(member.ask()).filter(|(_, ask)| turn.halt_of(ask.changes).is_none()) {
-            turn.halts.drain(..turn.halts.len().saturating_sub(MAX_HALTS - 1));
-            turn.halts.push(halt);
-            turn.halts.sort();
-        }
-        let is_a_note = matches!(turn.answer, Some((_, Answer::Behind(_) | Answer::Queued)));
-        if turn.halts != member.turn.halts || (turn.answer != member.turn.answer && !is_a_note) {
-            decision.orders.push((index, turn));
-        } else if turn != member.turn {
-            decision.notes.push((index, turn));
-        }
+    let is_returning = assignments.iter().flatten().any(|it| it.role == Role::Returning);
+    let has_attempt = view.readings.keys().filter_map(|id| record.template(id)).any(|it| it.attempt.is_some());
+    Decision {
+        starts_a_trial: view.pods.iter().zip(&assignments).any(is_new_trial),
+        is_at_rest: !is_returning && !has_attempt,
+        summary: explain::summary(&record, view, &obstacles),
+        notices: explain::notices(&record, view),
+        assignments,
+        record,
     }
-    decision.waiting = queue.waiting;
-    decision
 }
 
-/// The latest few of both.
-fn merge(own: &[Halt], live: &BTreeSet<&Halt>) -> Vec<Halt> {
-    let mut halts = own.to_vec();
-    for &halt in live {
-        let is_there = |change| halts.iter().any(|other| other.covers(std::slice::from_ref(change)));
-        if !halts.contains(halt) && !halt.changes.iter().all(is_there) {
-            halts.push(halt.clone());
-        }
+/// Lets `step` change one template and the rest of the record together.
+fn change(record: &mut Record, id: &str, step: impl FnOnce(&mut Template, &mut Record)) {
+    if let Some(place) = record.templates.iter().position(|template| template.id == id) {
+        let mut template = record.templates.remove(place);
+        step(&mut template, record);
+        record.templates.insert(place, template);
     }
-    halts.sort();
-    halts.drain(..halts.len().saturating_sub(MAX_HALTS));
-    halts
 }
 
-/// Gives out the turns that there is room for.
-struct Queue<'a> {
-    room: usize,
-    /// The pod to name once there is no room.
-    in_the_way: Option<(Hindrance, &'a str)>,
-    /// The edits that went back to what some Ready pod had all along.
-    kept: BTreeSet<&'a Change>,
-    waiting: usize,
+/// Rules 1 and 9: a new template, or the first pod after a time with none, starts on what is read here.
+fn read_latest(record: &mut Record, id: &str, reading: &Reading, view: &View) {
+    let (Ok(objects), Some(pod)) = (&reading.content, view.pods_of(id).next()) else { return };
+    let commit = |name: &String| {
+        Some((name.clone(), Source { version: record.commits.get(name)?.clone(), ..Source::default() }))
+    };
+    let content: Content =
+        objects.clone().into_iter().chain(pod.blueprint.repositories.iter().filter_map(commit)).collect();
+    record.refresh(&content, view.copies);
+    let latest = record.number(&content, view.now);
+    if record.template(id).is_none() {
+        let spec = pod.blueprint.spec.clone();
+        let alike = record.templates.iter().rfind(|template| template.spec == spec).cloned().unwrap_or_default();
+        let (stable, halts) = (alike.stable, alike.halts);
+        let template = Template { id: id.into(), spec, first: latest, latest, stable, halts, ..Template::default() };
+        record.templates.push(Template { starts_on_latest: true, ..template });
+    }
+    change(record, id, |template, record| {
+        let had_no_pods = view.pods.iter().all(|pod| view.assignment(pod).is_none());
+        template.starts_on_latest |= had_no_pods && template.latest != latest;
+        template.latest = latest;
+        template.stable = template.stable.map(|stable| record.without_expired(stable, &content, view.now));
+    });
 }
 
-impl<'a> Queue<'a> {
-    fn new(members: &[&'a Member]) -> Self {
-        let counted = || members.iter().filter(|member| member.is_counted());
-        let size = counted().count();
-        let limits = counted().flat_map(|member| &member.report).flat_map(|report| &report.max_unavailable);
-        let limit = limits.map(|limit| limit.of(size)).min().unwrap_or(1);
-        let hindrances = || members.iter().filter_map(|member| Some((member.hindrance()?, member.name.as_str())));
-        let ready = members.iter().filter(|member| member.presence == Presence::Ready);
-        Self {
-            room: limit.saturating_sub(hindrances().count()),
-            in_the_way: hindrances().min(),
-            kept: ready.filter_map(|member| member.report.as_ref()?.kept.as_ref()).collect(),
-            waiting: 0,
+/// Rule 9: an old template keeps its revision.
+fn follow_replacement(template: &mut Template, record: &mut Record, view: &View) {
+    let is_wanted = |id: &str| view.pods_of(id).any(|pod| pod.is_live() && !pod.is_being_replaced);
+    let is_newest =
+        view.pods.iter().rfind(|pod| pod.is_live()).is_some_and(|newest| newest.blueprint.id == template.id);
+    if !is_newest || !is_wanted(&template.id) {
+        return;
+    }
+    if let Some(successor) = template.replaced_by.take().and_then(|id| record.template(&id)) {
+        template.undo(successor, record, view.now);
+    }
+    for older in record.templates.iter_mut().filter(|other| !is_wanted(&other.id)) {
+        older.replaced_by = Some(template.id.clone());
+        older.starts_on_latest = false;
+    }
+}
+
+/// Rule 6: the candidate becomes stable, is halted, or goes on.
+fn judge(template: &mut Template, record: &mut Record, view: &View) {
+    let id = template.id.clone();
+    let pods = view.pods_of(&id);
+    let mut live = pods.clone().filter(|pod| pod.is_live()).peekable();
+    if live.peek().is_some() && live.all(|pod| pod.skips) {
+        template.stable = Some(template.latest);
+        return;
+    }
+    let Some(mut attempt) = template.attempt.clone() else { return };
+    // With nothing to go back to, a pod that started on the candidate has nothing to fail.
+    let can_fail = |it: &Assignment| it.role == Role::Trial || (it.role == Role::Started && template.stable.is_some());
+    for pod in pods.clone().filter(|pod| !pod.skips) {
+        if let Some(found) =
+            view.trial(pod, template).filter(|it| can_fail(it)).and_then(|it| pod.failure(it, view.now))
+            && attempt.failed.insert(pod.uid.clone())
+        {
+            attempt.last_failure = Some(found);
         }
     }
+    let counted = pods.clone().filter(|pod| pod.presence == Presence::Present && !pod.skips);
+    let mut left = counted.clone().filter(|pod| !attempt.failed.contains(&pod.uid));
+    let tolerated =
+        pods.clone().next().map_or(usize::MAX, |pod| pod.blueprint.terms.max_failures.of(counted.clone().count()));
+    let has_passed = |pod| view.trial(pod, template).is_some_and(|it| it.has_passed && pod.has_passed(it));
+    let is_done = |pod| has_passed(pod) || view.trial(pod, template).is_some_and(|it| !can_fail(it));
 
-    fn answer(&mut self, member: &'a Member, ask: &Ask, halts: &Halts) -> Answer {
-        if let Some(given @ (Answer::Granted | Answer::Free)) = member.turn.answer_to(ask.ticket) {
-            return given.clone();
+    let is_hopeless = counted.clone().next().is_some() && left.clone().next().is_none();
+    if let Some(failure) = attempt.last_failure.clone().filter(|_| attempt.failed.len() > tolerated || is_hopeless) {
+        template.halt(attempt.revision, Cause::Failure(failure), record, view.now);
+        // A verdict holds for the spec.
+        for alike in record.templates.iter_mut().filter(|other| other.spec == template.spec) {
+            alike.halts.clone_from(&template.halts);
+            (alike.attempt, alike.starts_on_latest) = (None, false);
         }
-        // A deletion or a reset of a branch brings the very versions back, and then none counts as edited.
-        let is_kept = |change| self.kept.iter().any(|kept| kept.covers(change) || kept.has_same_versions(change));
-        if ask.is_back && ask.changes.iter().any(is_kept) {
-            return Answer::Free;
-        }
-        let undecided = halts.undecided_about(ask.changes).map(|witness| (Hindrance::Halted, witness.name.as_str()));
-        let Some((hindrance, pod)) = undecided.or(self.in_the_way.filter(|_| self.room == 0)) else {
-            self.room = self.room.saturating_sub(1);
-            self.in_the_way.get_or_insert((Hindrance::OnTrial, &member.name));
-            return Answer::Granted;
-        };
-        self.waiting += 1;
-        if self.waiting > MAX_TOLD { Answer::Queued } else { Answer::Behind(Obstacle { pod: pod.into(), hindrance }) }
+    } else if left.clone().any(has_passed) && left.all(is_done) {
+        template.stable = Some(attempt.revision);
+    } else {
+        template.attempt = Some(attempt);
     }
 }

@@ -1,34 +1,35 @@
-//! How a change goes through a workload's pods. All pure.
+//! How a change goes through a workload's pods. All pure; `docs/rollouts.md` has the ten rules.
 //!
-//! Two parties talk through each pod's conditions. The driver, as the pod's [`Participant`], writes a [`Report`].
-//! The controller runs [`decide::decide`] over the [`Roster`] of the workload, and writes a [`Turn`].
+//! 1. The controller copies the workload's sources, and [`decide`] numbers that content as a revision in its [`Record`].
+//! 2. It tells each pod which revision to hold, in an [`Assignment`].
+//! 3. The driver gets that revision from the controller, writes and reloads it, and says so in a [`Report`].
+//! 4. The controller judges the pod, and the revision ends up stable or halted.
 //!
-//! 1. The driver renders a change, and reports that it asks, with a new ticket.
-//! 2. The controller grants that ticket, if few enough pods are in the way.
-//! 3. The driver reports the trial, and writes the files once it sees that report on the pod.
-//! 4. The driver reports the pass, and gives up the old content once it sees that report on the pod.
-//!    Or it puts the old content back at once, and reports a [`Halt`], which the controller copies to every pod.
-//!
-//! Each write names the version of the pod that it was worked out from. So a party with an outdated view changes
-//! nothing, and a trial neither starts on a turn that was taken back nor passes on a readiness that has ended.
+//! Each write names the version of the record or pod that it follows from, and the record is written first. So a
+//! controller with an outdated view changes nothing. Start reading at `decide.rs`.
 
-mod change;
+mod candidate;
+mod copy;
 mod decide;
-mod ledger;
+mod explain;
+mod member;
 mod message;
-mod participant;
-mod roster;
-mod seen;
+mod migration;
+mod placement;
+mod pod;
+mod record;
+mod revisions;
 #[cfg(test)]
 mod simulation;
-mod stopwatch;
 #[cfg(test)]
 mod tests;
+mod turns;
+mod verdict;
 
-pub use change::Change;
-pub use decide::{Member, Presence};
-pub use ledger::{Ledger, Order};
-pub use message::{Answer, Halt, Hindrance, Obstacle, Report, Stage, Ticket, Turn};
-pub use participant::{Participant, Situation};
-pub use roster::{Entry, Plan, Roster, Write};
-pub use seen::{Delivery, Facts, Seen, Sight, Wanted};
+pub use copy::{CopyLocation, ORIGIN, Origin, WORKLOAD_LABEL};
+pub use decide::{Decision, Reading, View, decide};
+pub use explain::{Notice, State, Summary};
+pub use member::{Heartbeat, Member, Presence};
+pub use message::{Assignment, Report, Role, Stage, mark};
+pub use pod::{Blueprint, WatchedPod, WorkloadId, owner_of};
+pub use record::{Content, CopyRef, Number, Record, Source};

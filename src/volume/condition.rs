@@ -16,11 +16,12 @@ use tracing::Instrument;
 use super::{
     Target,
     context::Context,
-    standing::{Standing, StandingCell, StandingView},
+    pod_report::report,
+    status::{StatusCell, StatusView, VolumeStatus},
 };
 use crate::{
     cluster::{Api, Fault, Lookup, Subscription, write_conditions},
-    model::{Condition, Metadata, Pod, Reason},
+    model::{Condition, Pod, Reason},
     retry::Backoff,
     task::Wakeup,
 };
@@ -45,7 +46,7 @@ pub(super) struct Conditions {
 struct Entry {
     changed: Wakeup,
     /// A volume stays here after its first publish has failed, and after its removal.
-    volumes: HashMap<String, StandingView>,
+    volumes: HashMap<String, StatusView>,
 }
 
 impl Conditions {
@@ -53,17 +54,26 @@ impl Conditions {
         Self { api, pods: Mutex::default(), writes: Semaphore::new(WRITES_AT_ONCE) }
     }
 
-    /// A conflict unless the pod is still at the version that `pod` has.
-    pub async fn write_over(&self, pod: &Metadata, condition: Condition) -> Result<(), Fault> {
-        let _turn = self.writes.acquire().await;
-        write_conditions(&self.api, pod, Some(&pod.resource_version), &[condition]).await
+    /// Whether the pod's other volumes with `rollout` have passed their checks for this assignment.
+    pub fn are_prepared(&self, pod: &Pod, context: &Context, volume: &str, serial: u32) -> bool {
+        let pods = self.pods.lock();
+        let is_prepared =
+            |name| pods.get(&pod.metadata.uid)?.volumes.get(name).map(|view| view.is_prepared_for(serial));
+        let mut others = pod.rollout_volumes(&context.options.location.driver_name).filter(|name| *name != volume);
+        others.all(|name| is_prepared(name) == Some(true))
+    }
+
+    pub fn wake_others(&self, target: &Target) {
+        let pods = self.pods.lock();
+        let volumes = pods.get(target.pod_uid()).into_iter().flat_map(|entry| &entry.volumes);
+        volumes.filter(|(name, _)| *name != target.volume()).for_each(|(_, view)| view.wake_if_rolling());
     }
 }
 
-/// A new place for the volume's standing, which from now on counts for its pod.
-pub(super) fn standing_cell(context: &Arc<Context>, target: &Target, follower: &Wakeup) -> StandingCell {
+/// A new place for the volume's status, which from now on counts for its pod.
+pub(super) fn status_cell(context: &Arc<Context>, target: &Target, follower: &Wakeup) -> StatusCell {
     if !context.options.pod_condition {
-        return StandingCell::new(follower, Wakeup::default());
+        return StatusCell::new(follower, Wakeup::default());
     }
     let mut pods = context.conditions.pods.lock();
     let entry = pods.entry(target.pod_uid().into()).or_insert_with_key(|pod_uid| {
@@ -79,7 +89,7 @@ pub(super) fn standing_cell(context: &Arc<Context>, target: &Target, follower: &
         tokio::spawn(writer.run().instrument(tracing::error_span!(parent: None, "condition", pod_uid)));
         Entry { changed, volumes: HashMap::new() }
     });
-    let cell = StandingCell::new(follower, entry.changed.clone());
+    let cell = StatusCell::new(follower, entry.changed.clone());
     entry.volumes.insert(target.volume().into(), cell.view.clone());
     entry.changed.wake();
     cell
@@ -99,7 +109,7 @@ struct Writer {
 /// The watch may not show the last write yet.
 enum Written {
     Nothing,
-    These(Box<[Condition; 2]>),
+    These(Vec<Condition>),
     /// It failed, and may have been stored all the same.
     Unknown(Fault),
 }
@@ -114,8 +124,8 @@ impl Writer {
             if self.retire() {
                 return;
             }
-            let Some((pod, [current, _])) = self.due() else { continue };
-            if current.is(Reason::Pending) {
+            let Some((pod, wanted)) = self.due() else { continue };
+            if wanted[0].is(Reason::Pending) {
                 sleep(GATHER_WHILE_PENDING).await;
             }
             Box::pin(self.keep_pace(&pod)).await;
@@ -155,7 +165,7 @@ impl Writer {
     }
 
     async fn until_wrongly_current(&self) {
-        while !self.due().is_some_and(|(pod, [wanted, _])| self.says_current(&pod) && !wanted.is_true()) {
+        while !self.due().is_some_and(|(pod, wanted)| self.says_current(&pod) && !wanted[0].is_true()) {
             self.changed.woken().await;
             sleep(GATHER).await;
         }
@@ -170,9 +180,9 @@ impl Writer {
         let Conditions { api, writes, .. } = &self.context.conditions;
         let _turn = writes.acquire().await;
         let Some((pod, conditions)) = self.due() else { return Ok(Duration::ZERO) };
-        let outcome = write_conditions(api, &pod.metadata, None, &conditions).await;
+        let outcome = write_conditions(api, &pod.metadata, &conditions).await;
         match &outcome {
-            Ok(()) => self.written = Written::These(Box::new(conditions)),
+            Ok(()) => self.written = Written::These(conditions),
             Err(fault) if matches!(&self.written, Written::Unknown(last) if last == fault) => {}
             Err(fault) => {
                 // That is a pod which has just gone.
@@ -189,23 +199,24 @@ impl Writer {
     fn retire(&self) -> bool {
         let mut pods = self.context.conditions.pods.lock();
         matches!(self.pods.look_up(&self.pod_uid), Lookup::Gone)
-            && !pods[&self.pod_uid].volumes.values().any(StandingView::is_kept)
+            && !pods[&self.pod_uid].volumes.values().any(StatusView::is_kept)
             && pods.remove(&self.pod_uid).is_some()
     }
 
-    /// The conditions to write, unless the pod has them.
-    fn due(&self) -> Option<(Arc<Pod>, [Condition; 2])> {
+    /// The conditions to write, with the verdict first, unless the pod has them.
+    fn due(&self) -> Option<(Arc<Pod>, Vec<Condition>)> {
         let pod = self.pods.look_up(&self.pod_uid).found().filter(|pod| !pod.is_ending())?;
         let driver = &self.context.options.location.driver_name;
-        let standings: Vec<_> = {
+        let statuses: Vec<_> = {
             let pods = self.context.conditions.pods.lock();
-            let standing = |name| match pods[&self.pod_uid].volumes.get(name) {
+            let status = |name| match pods[&self.pod_uid].volumes.get(name) {
                 Some(view) => view.get(),
-                None => Standing { message: "it is not mounted yet".into(), ..Standing::default() },
+                None => VolumeStatus { message: "it is not mounted yet".into(), ..VolumeStatus::default() },
             };
-            pod.volumes_of(driver).map(|name| (name, standing(name))).collect()
+            pod.volumes_of(driver).map(|name| (name, status(name))).collect()
         };
-        let mut wanted = [(Condition::CURRENT, verdict(&standings)?), (Condition::VERSIONS, versions(&standings))];
+        let mut wanted = vec![(Condition::CURRENT, verdict(&statuses)?), (Condition::VERSIONS, versions(&statuses))];
+        wanted.extend(report(&pod, driver, &statuses).map(|report| (Condition::REVISION, report.condition(driver))));
         let was_held = pod.condition(driver, Condition::CURRENT).is_some_and(|shown| shown.is(Reason::Held));
         let is_released = was_held && !wanted[0].1.is(Reason::Held);
         let mut is_shown = true;
@@ -219,7 +230,7 @@ impl Writer {
             *condition = Condition { r#type: format!("{driver}{suffix}"), ..condition.clone() }.dated(earlier);
             is_shown &= shown.is_some_and(|shown| says_the_same(shown, condition));
         }
-        let wanted = wanted.map(|(_, condition)| condition);
+        let wanted: Vec<_> = wanted.into_iter().map(|(_, condition)| condition).collect();
         let is_written = match &self.written {
             Written::Nothing => true,
             Written::These(written) => written.iter().zip(&wanted).all(|(a, b)| says_the_same(a, b)),
@@ -234,14 +245,14 @@ fn says_the_same(a: &Condition, b: &Condition) -> bool {
 }
 
 /// `None` for a pod with no volume.
-fn verdict(standings: &[(&str, Standing)]) -> Option<Condition> {
-    let reason = standings.iter().map(|(_, standing)| standing.reason).max()?;
-    let describe = |(name, standing): &(&str, Standing)| {
-        let message = if standing.message.is_empty() { "a change is under way" } else { &standing.message };
+fn verdict(statuses: &[(&str, VolumeStatus)]) -> Option<Condition> {
+    let reason = statuses.iter().map(|(_, status)| status.reason).max()?;
+    let describe = |(name, status): &(&str, VolumeStatus)| {
+        let message = if status.message.is_empty() { "a change is under way" } else { &status.message };
         format!("volume {name:?}: {}", &message[..message.floor_char_boundary(MAX_MESSAGE)])
     };
     let is_current = reason == Reason::Current;
-    let named = standings.iter().filter(|(_, it)| it.reason == reason && !(is_current && it.message.is_empty()));
+    let named = statuses.iter().filter(|(_, it)| it.reason == reason && !(is_current && it.message.is_empty()));
     let message = named.take(VOLUMES_NAMED).map(describe).collect::<Vec<_>>().join("; ");
     let message = if message.is_empty() { Condition::ALL_DELIVERED.into() } else { message };
     let status = if is_current { "True" } else { "False" };
@@ -249,8 +260,8 @@ fn verdict(standings: &[(&str, Standing)]) -> Option<Condition> {
 }
 
 /// A source has two lines while two volumes are at different versions of it.
-fn versions(standings: &[(&str, Standing)]) -> Condition {
-    let versions: BTreeSet<_> = standings.iter().flat_map(|(_, standing)| &standing.sources).collect();
+fn versions(statuses: &[(&str, VolumeStatus)]) -> Condition {
+    let versions: BTreeSet<_> = statuses.iter().flat_map(|(_, status)| &status.sources).collect();
     let mut room = MAX_VERSIONS;
     let fits = |line: &String| room.checked_sub(line.len() + 1).map(|left| room = left).is_some();
     let lines: Vec<_> = versions.iter().map(ToString::to_string).take_while(fits).collect();

@@ -42,7 +42,7 @@ pub(super) struct Content {
     old_versions: Vec<OsString>,
 }
 
-#[derive(PartialEq)]
+#[derive(Clone, Copy, PartialEq)]
 pub(super) enum Change {
     None,
     HeldBack,

@@ -4,9 +4,7 @@ use std::{collections::HashMap, io, sync::Arc};
 
 use parking_lot::Mutex;
 
-use super::{
-    Error, Target, condition::Conditions, probation::Suspects, rollout::Tables, selinux::Labeller, store::Store,
-};
+use super::{Error, Target, condition::Conditions, crash_guard::CrashCounts, selinux::Labeller, store::Store};
 use crate::{
     budget::Budget,
     cluster::{Api, Cluster, Events},
@@ -51,11 +49,10 @@ pub(super) struct Context {
     pub events: Arc<Events>,
     pub conditions: Conditions,
     pub reloaders: Reloaders,
-    pub tables: Tables,
     pub runtime: Option<Arc<Runtime>>,
     pub budget: Arc<Budget>,
     pub store: Store,
-    pub suspects: Suspects,
+    pub crash_counts: CrashCounts,
     pub labeller: Labeller,
     pub is_stopping: tokio::sync::watch::Sender<bool>,
     /// The one target that each volume id is published at.
@@ -85,20 +82,19 @@ impl Context {
         let configured_label = options.selinux_context.clone();
         let look_at_node = move || {
             let store = Store::open(&location.plugin_dir(), &location.driver_name, shares.node.bytes)?;
-            let suspects = Suspects::new(store.load_deaths(&location.kubelet_root)?);
-            io::Result::Ok((store, suspects, Labeller::for_node(configured_label.as_deref())?))
+            let crash_counts = CrashCounts::new(store.load_deaths(&location.kubelet_root)?);
+            io::Result::Ok((store, crash_counts, Labeller::for_node(configured_label.as_deref())?))
         };
-        let (store, suspects, labeller) = blocking(look_at_node).await?;
+        let (store, crash_counts, labeller) = blocking(look_at_node).await?;
         Ok(Self {
             store,
-            suspects,
+            crash_counts,
             labeller,
             is_stopping: tokio::sync::watch::Sender::new(false),
             conditions: Conditions::new(api.clone()),
             runtime: options.runtime_socket.as_deref().map(Runtime::new).map(Arc::new),
             events: Events::new(api, cluster.paces.clone(), &options.location.driver_name, &options.cluster.node_name),
             reloaders: Reloaders::new(&options.location.driver_name),
-            tables: Tables::default(),
             ids: Mutex::default(),
             cluster,
             resolvers,

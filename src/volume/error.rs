@@ -5,7 +5,7 @@ use std::{io, path::PathBuf};
 use super::UnsupportedRequest;
 use crate::{
     budget::Exceeded,
-    cluster::{IdentityError, ReadError},
+    cluster::{Fault, IdentityError, ReadError},
     container::RuntimeError,
     model::Reason,
     projection::{RenderError, SpecError},
@@ -41,6 +41,12 @@ pub enum Error {
     Budget(#[from] Exceeded),
     #[error("cannot {action}: {source}. Check the node's free memory and disk, and the driver's log")]
     Io { action: &'static str, source: io::Error },
+    #[error("it has no revision to start on: {why}")]
+    NoRevision { reason: Reason, why: String },
+    #[error("cannot get revision {number} from the controller: {fault}. This is retried")]
+    Revision { number: u32, fault: Fault },
+    #[error("its revision has a commit of {0} that this node's poll does not show. This is retried")]
+    UnseenCommit(String),
     #[error("a git repository is still being fetched. The fetch goes on, for the kubelet's next try")]
     Unfetched,
     /// The spec does not suit the pod, or the driver as it is installed.
@@ -78,7 +84,9 @@ impl Error {
             Self::Read(error) => error.fault.retry(),
             Self::Resolve(error) => error.retry(),
             Self::NoSuchPod(_) | Self::Unread | Self::Unfetched | Self::AwaitsTurn => Retry::WHEN_WOKEN,
-            Self::Budget(_) | Self::Io { .. } => Retry::LATER,
+            Self::NoRevision { .. } => Retry::WHEN_WOKEN,
+            Self::Revision { .. } => Retry::SOON,
+            Self::Budget(_) | Self::Io { .. } | Self::UnseenCommit(_) => Retry::LATER,
             Self::Unvalidated { .. } => Retry::SELDOM,
             Self::Spec(_)
             | Self::Unsupported(_)
@@ -97,8 +105,35 @@ impl Error {
         matches!(self, Self::Budget(_) | Self::Resolve(ResolveError::Budget(_)))
     }
 
+    pub(super) fn no_revision_yet() -> Self {
+        let why = "the controller has not assigned one yet; if that lasts, check its pods and its log".into();
+        Self::NoRevision { reason: Reason::Pending, why }
+    }
+
+    /// Whether the same inputs would fail in the same way on any node.
+    pub(super) fn is_contents_fault(&self) -> bool {
+        matches!(self, Self::Resolve(ResolveError::Render(_) | ResolveError::Invalid(_)))
+    }
+
     pub(super) fn reason(&self) -> Reason {
-        if matches!(self, Self::Resolve(ResolveError::Invalid(_))) { Reason::Invalid } else { Reason::Stale }
+        match self {
+            Self::Resolve(ResolveError::Invalid(_)) => Reason::Invalid,
+            Self::NoRevision { reason, .. } => *reason,
+            _ => Reason::Stale,
+        }
+    }
+
+    /// The same, for a first publish.
+    pub(super) fn reason_to_wait(&self) -> Reason {
+        match self {
+            Self::Unread
+            | Self::Unfetched
+            | Self::NoSuchPod(_)
+            | Self::AwaitsTurn
+            | Self::UnseenCommit(_)
+            | Self::Cancelled => Reason::Pending,
+            _ => self.reason(),
+        }
     }
 
     pub(super) fn io(action: &'static str) -> impl Fn(io::Error) -> Self {

@@ -8,26 +8,30 @@ use super::{
     Error, Request, Target, UnsupportedRequest,
     content::Content,
     context::{Claim, Context},
-    follower::Start,
     health::Health,
     live::{Config, Volume},
-    owed_reload::check_reach,
-    pipeline::{Holdings, Pipeline, Readiness, Rendition},
+    refresh::{
+        Asker, Choice, Holdings, Passed, Pin, Pipeline, Readiness, RenderOutput, RevisionState, Start, check_reach,
+        count_validation,
+    },
     shared::{Orders, Plan, Shared},
     spec::parse,
-    store::Record,
-    validation::{self, Passed},
+    status::VolumeStatus,
+    store::{Record, VolumeState},
 };
 use crate::{
     budget::{Tenant, Turn},
     cluster::{Lookup, Subscription, Tokens, check_lifetimes},
-    model::{Pod, SourceVersion},
+    container::Progress,
+    model::Pod,
     projection::{Spec, Updates},
     task::Wakeup,
 };
 
 /// The kubelet may hear of a pod this much sooner than the driver does.
 const POD_DELAY: Duration = Duration::from_millis(250);
+/// Nothing tells of a controller that is back.
+const ASK_AGAIN_AFTER: Duration = Duration::from_millis(500);
 
 /// All that the volume needs, held in memory. Dropping it leaves nothing behind.
 pub(super) struct Prepared {
@@ -41,18 +45,19 @@ pub(super) struct Prepared {
     tenant: Arc<Tenant>,
     pipeline: Pipeline,
     health: Health,
-    rendition: Rendition,
+    revision: Option<Box<RevisionState>>,
+    output: RenderOutput,
     /// Taken here, where an unpublish can still end the wait for it.
     turn: Turn,
 }
 
 /// Verifies the pod, then reads and renders its data, waiting out what may yet come right.
-/// `versions` is left with those that an error is about.
+/// `status` is left with the versions and the revision that an error is about.
 pub(super) async fn prepare(
     context: &Arc<Context>,
     target: &Target,
     request: Request,
-    versions: &mut Vec<SourceVersion>,
+    status: &mut VolumeStatus,
 ) -> Result<Prepared, Error> {
     let Request { volume_id, attributes, tokens, unsupported } = request;
     if let Some(unsupported) = unsupported {
@@ -82,12 +87,26 @@ pub(super) async fn prepare(
     let mut pipeline = Pipeline::new(context, &spec, &pod, &tokens, &tenant, &wakeup)?;
     tenant.has_room(0)?;
     check_lifetimes(&spec.needs(&pod), &tokens)?;
-    pipeline.sources.read(deadline).await.inspect_err(|_| *versions = pipeline.sources.versions(&pod))?;
-    let mut rendition = loop {
-        let outcome = render(&mut pipeline, &spec, &pods, target, &tokens).await;
-        *versions = pipeline.versions().to_vec();
+    pipeline.sources.read(deadline).await.inspect_err(|_| status.sources = pipeline.sources.versions(&pod))?;
+    let mut revision = spec.rollout.map(|_| Box::<RevisionState>::default());
+    let mut output = loop {
+        let pod = match find_pod(&pods, target) {
+            Ok(pod) => pod,
+            Err(error) => {
+                wait(&wakeup, deadline, error).await?;
+                continue;
+            }
+        };
+        let asker = Asker { context, target, pod: &pod, tenant: &tenant };
+        let outcome = match &mut revision {
+            Some(state) => Box::pin(render_revision(&mut pipeline, &spec, &pod, &asker, &tokens, state)).await,
+            None => render(&mut pipeline, &spec, &pod, target, &tokens, None).await,
+        };
+        status.sources = pipeline.versions().to_vec();
+        status.revision =
+            revision.as_mut().map(|it| it.status(&spec, outcome.as_ref().err(), &Progress::Done, true).into());
         match outcome {
-            Ok(rendition) => break rendition,
+            Ok(output) => break output,
             Err(error) if error.retry().publish_waits => {
                 pipeline.sources.follow();
                 // If a watch is broken, that is the reason to give for an object that never appears.
@@ -98,10 +117,10 @@ pub(super) async fn prepare(
         }
     };
     let mut health = Health::default();
-    health.set_skipped(context, target, &pod, std::mem::take(&mut rendition.warnings));
+    health.set_skipped(context, target, &pod, std::mem::take(&mut output.warnings));
     let record = Record::new(volume_id, attributes);
     let turn = tenant.turn().await;
-    Ok(Prepared { claim, record, tokens, spec, wakeup, pods, pod, tenant, pipeline, health, rendition, turn })
+    Ok(Prepared { claim, record, tokens, spec, wakeup, pods, pod, tenant, pipeline, health, revision, output, turn })
 }
 
 async fn wait_for_pod(
@@ -145,31 +164,68 @@ fn find_pod(pods: &Subscription<Pod>, target: &Target) -> Result<Arc<Pod>, Error
     }
 }
 
+/// Of the revision that a new pod starts on.
+async fn render_revision(
+    pipeline: &mut Pipeline,
+    spec: &Arc<Spec>,
+    pod: &Arc<Pod>,
+    asker: &Asker<'_>,
+    tokens: &Tokens,
+    state: &mut RevisionState,
+) -> Result<RenderOutput, Error> {
+    pipeline.note_versions(pod);
+    let choice: Choice = state.choose_start(asker).await?;
+    let outcome = async {
+        // No pod starts on a copy of a required source that has been deleted.
+        if let Some(pin) = choice.pin.as_ref().filter(|pin| pin.has_a_deleted_source(pipeline.versions())) {
+            let without = Pin { omits_deleted: true, ..pin.clone() };
+            pipeline.render(spec, pod, asker.target.volume(), tokens, Holdings::default(), Some(&without)).await?;
+        }
+        render(pipeline, spec, pod, asker.target, tokens, choice.pin.as_ref()).await
+    };
+    let outcome = outcome.await;
+    if let Some(source) = choice.unseen_commit(pipeline.versions(), false).filter(|_| outcome.is_ok()) {
+        return Err(if pipeline.versions().iter().all(|it| it.is_read()) {
+            Error::UnseenCommit(source)
+        } else {
+            Error::Unfetched
+        });
+    }
+    let objects: Vec<_> = pipeline.versions().iter().filter(|it| !it.is_git()).cloned().collect();
+    match outcome {
+        // The edit that the controller has yet to see may be the fix.
+        Err(error) if error.is_contents_fault() && choice.is_unproven && !state.is_about(&objects, spec, pod) => {
+            Err(Error::no_revision_yet())
+        }
+        outcome => outcome.inspect(|_| state.arrive(choice.pin.map(|pin| pin.wanted), false)),
+    }
+}
+
 /// Anything short of valid files that can be reloaded is an error here.
 async fn render(
     pipeline: &mut Pipeline,
     spec: &Arc<Spec>,
-    pods: &Subscription<Pod>,
+    pod: &Arc<Pod>,
     target: &Target,
     tokens: &Tokens,
-) -> Result<Rendition, Error> {
-    let pod = find_pod(pods, target)?;
-    match pipeline.render(spec, &pod, target.volume(), tokens, Holdings::default()).await? {
-        Readiness::Ready(rendition) => {
+    pin: Option<&Pin>,
+) -> Result<RenderOutput, Error> {
+    match pipeline.render(spec, pod, target.volume(), tokens, Holdings::default(), pin).await? {
+        Readiness::Ready(output) => {
             // It would keep an old tree for good.
             if spec.updates == Updates::Never
                 && let Some(lag) = pipeline.resolvers_lag()
             {
                 return Err(lag);
             }
-            pipeline.reload_headers(spec, &pod)?;
+            pipeline.reload_headers(spec, pod)?;
             // No container has the volume yet, so there is none to run a command in.
             if spec.validate.checks_data() {
-                let outcome = pipeline.examine(spec, &rendition.files).await.map(|()| Passed::Fully);
-                validation::count(&outcome);
+                let outcome = pipeline.examine(spec, &output.files).await.map(|()| Passed::Fully);
+                count_validation(&outcome);
                 outcome?;
             }
-            Ok(rendition)
+            Ok(output)
         }
         Readiness::Unread => Err(Error::Unread),
         Readiness::Unanswered => Err(pipeline.error().unwrap_or(Error::Unfetched)),
@@ -179,28 +235,36 @@ async fn render(
 /// Returns after a change that may have mended `error`, or gives it back.
 async fn wait(wakeup: &Wakeup, deadline: Instant, error: Error) -> Result<(), Error> {
     let is_worth_waiting = error.retry().publish_waits && Instant::now() < deadline;
-    if is_worth_waiting && timeout_at(deadline, wakeup.woken()).await.is_ok() { Ok(()) } else { Err(error) }
+    let until =
+        if matches!(error, Error::Revision { .. }) { deadline.min(Instant::now() + ASK_AGAIN_AFTER) } else { deadline };
+    if is_worth_waiting && (timeout_at(until, wakeup.woken()).await.is_ok() || until < deadline) {
+        Ok(())
+    } else {
+        Err(error)
+    }
 }
 
 impl Prepared {
     pub async fn commit(self, context: &Arc<Context>, target: &Target) -> Result<Volume, Error> {
-        let Self { claim, record, tokens, spec, wakeup, pods, pod, tenant, pipeline, health, rendition, turn } = self;
-        let Rendition { files, members, charge, .. } = rendition;
+        let Self { claim, record, tokens, spec, wakeup, pods, pod, tenant, pipeline, health, revision, output, turn } =
+            self;
+        let RenderOutput { files, members, charge, .. } = output;
+        let state = VolumeState { members, ..VolumeState::default() };
         let steps = {
             let context = context.clone();
             let target = target.clone();
             let record = record.clone();
             let tokens = tokens.clone();
             let spec = spec.clone();
-            let members = members.clone();
+            let state = state.clone();
             // Fill a tmpfs, record it, and only then mount it.
             move || {
                 drop(charge);
                 let (content, mount) = Content::create(&context, &target, &spec, &pod, files, &tenant)?;
                 let store = &context.store;
-                let save_members = |()| if members.is_empty() { Ok(()) } else { store.save_members(&target, &members) };
+                let save_state = |()| if state.members.is_empty() { Ok(()) } else { store.save_state(&target, &state) };
                 let stored = store.save_record(&target, &record).and_then(|()| store.save_tokens(&target, &tokens));
-                let stored = stored.and_then(save_members);
+                let stored = stored.and_then(save_state);
                 let stored = stored.map_err(Error::io("record the volume"));
                 let mounted = stored.and_then(|()| mount.attach(target.path()).map_err(Error::io("mount the volume")));
                 if mounted.is_err()
@@ -213,8 +277,8 @@ impl Prepared {
         };
         let content = turn.run(steps).await?;
         let config = Config { _claim: claim, record, saved: true };
-        let start = Start::Published { content, pipeline: Box::new(pipeline), health: Box::new(health), members };
+        let start = Start::Published { content, pipeline: Box::new(pipeline), health: Box::new(health), revision };
         let orders = Orders { plan: Plan::Parsed(spec), tokens };
-        Ok(Volume::new(Shared::new(context, target, pods, wakeup), Some(config), orders, start))
+        Ok(Volume::new(Shared::new(context, target, pods, wakeup, state), Some(config), orders, start))
     }
 }

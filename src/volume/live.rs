@@ -8,9 +8,9 @@ use tracing::Instrument;
 use super::{
     Error, Report, Request, Target,
     context::{Claim, Context},
-    follower::{Follower, Start},
+    refresh::{Follower, Start},
     shared::{Orders, Plan, Shared},
-    standing::Standing,
+    status::VolumeStatus,
     store::{Record, Stored},
 };
 use crate::{
@@ -52,7 +52,7 @@ impl Volume {
 
     /// A mount that was there already.
     pub fn found(context: &Arc<Context>, target: &Target, stored: Stored) -> Self {
-        let Stored { record, tokens, carried } = stored;
+        let Stored { record, tokens, state } = stored;
         let config = record.and_then(|record| {
             let claim = context.claim(&record.volume_id, target).ok()?;
             Some(Config { _claim: claim, record, saved: true })
@@ -60,12 +60,7 @@ impl Volume {
         let plan = config.as_ref().map_or(Plan::NoRecord, |config| plan(&config.record));
         let wakeup = Wakeup::default();
         let pods = context.cluster.pod(target.pod_uid(), &wakeup);
-        Self::new(
-            Shared::new(context, target, pods, wakeup),
-            config,
-            Orders { plan, tokens },
-            Start::Found(Box::new(carried)),
-        )
+        Self::new(Shared::new(context, target, pods, wakeup, state), config, Orders { plan, tokens }, Start::Found)
     }
 
     pub fn id(&self) -> Option<&str> {
@@ -125,11 +120,15 @@ impl Volume {
         };
         let (last_change, usage) = blocking(measure).await.unwrap_or_default();
         let pod = self.shared.pod().found();
-        let Standing { reason, sources, last_error, .. } = self.shared.standing.view.get();
+        let VolumeStatus { reason, mut sources, last_error, revision, .. } = self.shared.status.view.get();
+        for served in revision.iter().flat_map(|revision| &revision.sources) {
+            sources.iter_mut().filter(|source| source.name == served.name).for_each(|source| source.clone_from(served));
+        }
         Report {
             namespace: pod.as_ref().map(|pod| pod.metadata.namespace.clone()),
             pod: pod.map(|pod| pod.metadata.name.clone()),
             volume_id: self.id().map(String::from),
+            revision: revision.and_then(|revision| revision.number),
             sources,
             last_change,
             last_error,

@@ -1,33 +1,26 @@
 //! The life of each volume: first publish, refresh, recovery and removal.
 
-mod basis;
 mod condition;
 mod content;
 mod context;
+mod crash_guard;
 mod error;
 mod first_publish;
-mod follower;
 mod health;
 mod live;
-mod needs_restart;
-mod owed_reload;
 mod owner;
-mod pipeline;
-mod probation;
+mod pod_report;
 mod recovery;
+mod refresh;
 mod report;
 mod request;
-mod rollout;
 mod selinux;
 mod set;
 mod shared;
 mod spec;
-mod stagger;
-mod standing;
+mod status;
 mod store;
 mod target;
-mod validation;
-mod write;
 
 pub use error::Error;
 pub use report::{Report, State};

@@ -10,16 +10,15 @@ use tokio::{
 
 use super::{
     Error, Outcome, Report, Request, Target,
-    condition::standing_cell,
+    condition::status_cell,
     context::Context,
+    crash_guard::{self, Admission, CrashGuard},
     first_publish,
     live::Volume,
-    probation::{self, Admission, Probation},
-    standing::Standing,
+    status::VolumeStatus,
 };
 use crate::{
     fs::tmpfs,
-    model::{Reason, SourceVersion},
     task::{Wakeup, blocking},
 };
 
@@ -88,31 +87,31 @@ impl Owner {
             tracing::warn!("something else unmounted the volume; making it again");
             self.remove().await?;
         }
-        let mut versions = Vec::new();
-        let outcome = self.first_publish(request, reply, &mut versions).await;
-        outcome.inspect_err(|error| self.show_failure(error, versions))
+        let mut status = VolumeStatus::default();
+        let outcome = self.first_publish(request, reply, &mut status).await;
+        outcome.inspect_err(|error| self.show_failure(error, status))
     }
 
     async fn first_publish(
         &mut self,
         request: Request,
         reply: &mut Reply<Outcome>,
-        versions: &mut Vec<SourceVersion>,
+        status: &mut VolumeStatus,
     ) -> Result<Outcome, Error> {
-        let mut probation = Probation::new(&self.context, &self.target);
+        let mut crash_guard = CrashGuard::new(&self.context, &self.target);
         let turn_has_come = Wakeup::default();
         let deadline = Instant::now() + self.context.options.publish_wait;
-        while probation.admit(&turn_has_come)? != Admission::Work {
+        while crash_guard.admit(&turn_has_come)? != Admission::Work {
             tokio::select! {
                 () = turn_has_come.woken() => {}
                 () = sleep_until(deadline) => return Err(Error::AwaitsTurn),
                 () = cancelled(&self.context, reply) => return Err(Error::Cancelled),
             }
         }
-        let outcome = self.mount(request, reply, versions).await;
+        let outcome = self.mount(request, reply, status).await;
         // A fetch, or a cancelled call's render, goes on after the call and could still kill the driver.
         if !matches!(outcome, Err(Error::Unfetched | Error::Cancelled)) {
-            probation.pass();
+            crash_guard.pass();
         }
         outcome
     }
@@ -121,10 +120,10 @@ impl Owner {
         &mut self,
         request: Request,
         reply: &mut Reply<Outcome>,
-        versions: &mut Vec<SourceVersion>,
+        status: &mut VolumeStatus,
     ) -> Result<Outcome, Error> {
         let prepared = tokio::select! {
-            prepared = first_publish::prepare(&self.context, &self.target, request, versions) => prepared?,
+            prepared = first_publish::prepare(&self.context, &self.target, request, status) => prepared?,
             () = cancelled(&self.context, reply) => return Err(Error::Cancelled),
         };
         self.volume = Some(prepared.commit(&self.context, &self.target).await?);
@@ -133,16 +132,10 @@ impl Owner {
     }
 
     /// Tells the pod's condition why the pod does not start.
-    fn show_failure(&self, error: &Error, sources: Vec<SourceVersion>) {
-        let reason = match error {
-            Error::Unread | Error::Unfetched | Error::NoSuchPod(_) | Error::AwaitsTurn | Error::Cancelled => {
-                Reason::Pending
-            }
-            _ => error.reason(),
-        };
-        let message = format!("it cannot be mounted: {error}");
-        let cell = standing_cell(&self.context, &self.target, &Wakeup::default());
-        cell.update(|standing| *standing = Standing { reason, message, sources, last_error: None });
+    fn show_failure(&self, error: &Error, so_far: VolumeStatus) {
+        let (reason, message) = (error.reason_to_wait(), format!("it cannot be mounted: {error}"));
+        let cell = status_cell(&self.context, &self.target, &Wakeup::default());
+        cell.update(|status| *status = VolumeStatus { reason, message, ..so_far });
     }
 
     /// Needs neither a record nor the API server.
@@ -172,7 +165,7 @@ impl Owner {
         if self.volume.take().is_some() {
             tracing::info!("removed");
         }
-        probation::acquit(&self.context, &self.target);
+        crash_guard::clear(&self.context, &self.target);
         Ok(())
     }
 }

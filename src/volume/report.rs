@@ -19,6 +19,9 @@ pub struct Report {
     pub volume: String,
     pub volume_id: Option<String>,
     pub state: State,
+    /// With `rollout`. The sources are then as it has them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub revision: Option<u32>,
     pub sources: Vec<SourceVersion>,
     pub last_change: Option<Timestamp>,
     /// If the state is a failure, this is why. Otherwise it is a problem that has passed.
@@ -80,6 +83,7 @@ impl Report {
             volume: target.volume().into(),
             volume_id: None,
             state,
+            revision: None,
             sources: Vec::new(),
             last_change: None,
             last_error: None,

@@ -10,9 +10,10 @@ use tracing::Instrument;
 use super::{
     Error, Outcome, Report, Request, State, Target,
     context::Context,
+    crash_guard,
     live::Volume,
     owner::{Command, Mailbox, Owner, Reply},
-    probation, recovery,
+    recovery,
 };
 use crate::{cluster::Api, config::Options, task::blocking};
 
@@ -40,7 +41,7 @@ impl Volumes {
             let volume = Volume::found(&volumes.context, &target, stored);
             volumes.owners.lock().insert(target.clone(), volumes.spawn(target, Some(volume)));
         }
-        probation::acquit_when_pods_go(&volumes.context);
+        crash_guard::clear_when_pods_go(&volumes.context);
         Ok(volumes)
     }
 

@@ -10,19 +10,12 @@ use std::{
 
 use parking_lot::Mutex;
 
-use super::{
-    Error, Target,
-    condition::standing_cell,
-    context::Context,
-    standing::StandingCell,
-    store::{InitMark, Refusal, ReloadMark},
-};
+use super::{Error, Target, condition::status_cell, context::Context, status::StatusCell, store::VolumeState};
 use crate::{
     cluster::{Lookup, Subscription, Tokens},
     fs::{Dir, tmpfs},
     model::Pod,
-    projection::{Attributes, Digest, Members, Spec},
-    rollout::Ledger,
+    projection::{Attributes, Spec},
     task::Wakeup,
 };
 
@@ -32,21 +25,30 @@ pub(super) struct Shared {
     pub pods: Subscription<Pod>,
     /// Wakes the follower.
     pub wakeup: Wakeup,
-    pub standing: StandingCell,
+    pub status: StatusCell,
     /// The follower wakes this when the pod is gone and no unpublish has come.
     pub abandoned: Wakeup,
+    /// As in the store.
+    pub state: Mutex<VolumeState>,
     is_being_removed: AtomicBool,
     /// Held while the volume is removed, and for the follower's few steps that must not come after that.
     removal: Mutex<()>,
 }
 
 impl Shared {
-    pub fn new(context: &Arc<Context>, target: &Target, pods: Subscription<Pod>, wakeup: Wakeup) -> Self {
+    pub fn new(
+        context: &Arc<Context>,
+        target: &Target,
+        pods: Subscription<Pod>,
+        wakeup: Wakeup,
+        state: VolumeState,
+    ) -> Self {
         Self {
+            state: Mutex::new(state),
             context: context.clone(),
             target: target.clone(),
             pods,
-            standing: standing_cell(context, target, &wakeup),
+            status: status_cell(context, target, &wakeup),
             wakeup,
             abandoned: Wakeup::default(),
             is_being_removed: AtomicBool::new(false),
@@ -84,46 +86,15 @@ impl Shared {
         self.unless_removed(open).map_err(Error::io("open the volume"))
     }
 
-    /// Blocks.
-    pub fn set_reload_mark(&self, mark: Option<&ReloadMark>) -> Result<(), Error> {
-        let set = || self.context.store.set_reload_mark(&self.target, mark);
-        self.unless_removed(set).map_err(Error::io("record a reload"))
-    }
-
-    /// Blocks.
-    pub fn set_refusal(&self, refusal: Option<&Refusal>) -> Result<(), Error> {
-        let set = || self.context.store.set_refusal(&self.target, refusal);
-        self.unless_removed(set).map_err(Error::io("record a refusal"))
-    }
-
-    /// Blocks.
-    pub fn save_earlier(&self, earlier: &[Digest]) -> Result<(), Error> {
-        let save = || self.context.store.save_earlier(&self.target, earlier);
-        self.unless_removed(save).map_err(Error::io("record the earlier content"))
-    }
-
-    /// Blocks.
-    pub fn save_ledger(&self, ledger: &Ledger) -> Result<(), Error> {
-        let save = || self.context.store.save_ledger(&self.target, ledger);
-        self.unless_removed(save).map_err(Error::io("record the rollout"))
-    }
-
-    /// Blocks.
-    pub fn save_init_mark(&self, mark: &InitMark) -> Result<(), Error> {
-        let save = || self.context.store.save_init_mark(&self.target, mark);
-        self.unless_removed(save).map_err(Error::io("record what the init containers have read"))
-    }
-
-    /// Blocks.
-    pub fn set_good_copy(&self, data: Option<&[u8]>) -> Result<(), Error> {
-        let set = || self.context.store.set_good_copy(&self.target, data);
-        self.unless_removed(set).map_err(Error::io("copy the good content"))
-    }
-
-    /// Blocks.
-    pub fn save_members(&self, members: &Members) -> Result<(), Error> {
-        let save = || self.context.store.save_members(&self.target, members);
-        self.unless_removed(save).map_err(Error::io("record the selected objects"))
+    /// Blocks. If it cannot be stored, the state stays as it was.
+    pub fn change_state(&self, change: impl FnOnce(&mut VolumeState)) -> Result<(), Error> {
+        let mut stored = self.state.lock();
+        let mut state = stored.clone();
+        change(&mut state);
+        let save = || self.context.store.save_state(&self.target, &state);
+        self.unless_removed(save).map_err(Error::io("record the volume's state"))?;
+        *stored = state;
+        Ok(())
     }
 }
 

@@ -29,14 +29,13 @@ fn the_exclusions_join_each_term_of_the_users_affinity() {
 
 #[test]
 #[ignore = "needs the cluster"]
-fn the_controller_can_write_no_content_and_the_chart_gives_the_same_text_each_time() {
+fn the_controller_can_edit_no_content_and_the_chart_gives_the_same_text_each_time() {
     let account = format!("--as=system:serviceaccount:csi-projector:{NAME}");
     let may =
         |verb, what: &str| try_kubectl(&["auth", "can-i", verb, what, "-n", "csi-projector", &account], "").is_ok();
     assert!(may("patch", &format!("secrets/{NAME}")));
     for (verb, what) in [
         ("patch", "secrets/other"),
-        ("create", "secrets"),
         ("update", "configmaps"),
         ("patch", "pods"),
         ("update", "leases/other"),
@@ -64,14 +63,16 @@ fn what_needs_a_later_kubernetes_is_used_only_there() {
 
 #[test]
 #[ignore = "needs the cluster"]
-fn the_controller_may_read_content_only_where_it_relays_and_a_network_policy_is_on_offer() {
-    let render =
-        |values| command("hack/cluster", &["run", "helm", "template", "charts/csi-projector", "--set", values], "");
-    let relays =
-        |values| ["configmaps, secrets", "tokenreviews", "--relay"].map(|it| render(values).unwrap().contains(it));
+fn the_controller_may_read_content_only_where_it_relays_or_records_and_a_network_policy_is_on_offer() {
+    let render = |values: &str| {
+        command("hack/cluster", &["run", "helm", "template", "charts/csi-projector", "--set", values], "")
+    };
+    let relays = |values: &str| {
+        ["configmaps, secrets", "tokenreviews", "--relay"].map(|it| render(values).unwrap().contains(it))
+    };
     assert_eq!(relays("log.level=info"), [true; 3]);
     for values in ["nodeAccess.controller=false", "nodeAccess.kubeconfig=/a", "controller.enabled=false"] {
-        assert_eq!(relays(values), [false; 3], "{values}");
+        assert_eq!(relays(&format!("{values},controller.rollouts=false")), [false; 3], "{values}");
     }
     assert!(render("controller.networkPolicy.enabled=true").unwrap_err().contains("webhooksFrom must list"));
     let text = render(

@@ -222,7 +222,7 @@ fn a_git_directory_comes_over_ssh_and_a_new_pod_starts_on_it_while_the_server_is
 }
 
 /// On the node's own address, inside its network namespace.
-fn listen_on_node(port: u16) -> TcpListener {
+pub fn listen_on_node(port: u16) -> TcpListener {
     let listen = move || {
         setns(File::open(on_node1("/proc/1/ns/net")).unwrap(), CloneFlags::CLONE_NEWNET).unwrap();
         TcpListener::bind(("10.96.0.1", port)).unwrap()

@@ -30,7 +30,11 @@ pub fn drivers_token() -> String {
 
 /// The status code, and the body.
 pub fn ask(token: &str, path: &str) -> (u16, String) {
-    let url = format!("https://{}:9810/api/v1/{path}", controller_addresses()[0]);
+    ask_controller(token, &format!("api/v1/{path}"))
+}
+
+pub fn ask_controller(token: &str, path: &str) -> (u16, String) {
+    let url = format!("https://{}:9810/{path}", controller_addresses()[0]);
     let answer = cluster(&["run", "curl", "-sk", "-m", "100", "-w", "%{http_code}", "--oauth2-bearer", token, &url]);
     let (body, code) = answer.split_at(answer.len() - 3);
     (code.parse().unwrap(), body.into())
@@ -40,11 +44,14 @@ pub fn adopted(name: &str) -> Value {
     annotated(pod(name, &[from_secret("db")]), "b", "")
 }
 
-fn audit_log() -> Vec<Value> {
+pub fn audit_log(namespace: &str, plural: &str) -> Vec<Value> {
     let logs = cluster_dir().join("logs");
     let files = names_in(&logs).into_iter().filter(|name| name.starts_with("audit"));
     let text: String = files.map(|name| fs::read_to_string(logs.join(name)).unwrap()).collect();
-    text.lines().filter(|line| line.contains("/namespaces/relayed/secrets")).flat_map(serde_json::from_str).collect()
+    text.lines()
+        .filter(|line| line.contains(&format!("/namespaces/{namespace}/{plural}")))
+        .flat_map(serde_json::from_str)
+        .collect()
 }
 
 #[test]
@@ -57,7 +64,7 @@ fn an_editor_adopts_a_secret_with_no_role_and_the_driver_has_no_credentials_of_t
     web.sees("b/key", "two");
 
     // The kubelet reads it too, for the built-in volume.
-    let mut requests = audit_log();
+    let mut requests = audit_log("relayed", "secrets");
     requests.retain(|entry| !entry["userAgent"].as_str().unwrap_or_default().starts_with("kubelet/"));
     let users = requests.iter().map(|entry| entry["user"]["username"].as_str().unwrap());
     assert!(users.clone().count() > 0 && users.clone().all(|user| user.ends_with(":csi-projector-controller")));

@@ -8,6 +8,7 @@ reload: {enabled: true}
 git:
   allow:
     - {namespaces: [git], urls: ["http://10.96.0.1:8418/team"]}
+    - {namespaces: [git-rollout], urls: ["http://10.96.0.1:8419/team"]}
     - {namespaces: [git-ssh], urls: ["git@10.96.0.1:team"]}
 # Also while the tests run on the slow VM, and node1 is cordoned.
 controller:

@@ -25,7 +25,7 @@ impl User {
         Self(dir)
     }
 
-    fn run(&self, command_line: &str) -> Result<String, String> {
+    pub fn run(&self, command_line: &str) -> Result<String, String> {
         let script = format!(r#"export KUBECONFIG="$0/config" PATH="$0:$PATH"; {command_line} 2>&1"#);
         command("hack/cluster", &["run", "sh", "-c", &script, self.0.path().to_str().unwrap()], "")
     }

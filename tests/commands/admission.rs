@@ -3,7 +3,7 @@
 use clap::Parser;
 use csi_projector::{
     config::AdmissionOptions,
-    manifest::{Admission, Hook, Outside, Verdict},
+    manifest::{Admission, ExternalChecks, Hook, Verdict},
 };
 use fastrand::Rng;
 use serde_json::{Value, json};
@@ -16,7 +16,7 @@ const TRUSTED: Hook = Hook::Annotated { is_trusted: true };
 /// The account may read only what is named `granted`.
 pub fn review(flags: &[&str], hook: Hook, pod: &Value) -> Verdict {
     let options = AdmissionOptions::parse_from([&["", "--token-request=3600="], flags].concat());
-    let outside = Outside {
+    let outside = ExternalChecks {
         first_forbidden: &|_, queries| {
             Ok(queries.iter().find(|query| query.name() != Some("granted")).map(|query| (*query).clone()))
         },
@@ -236,7 +236,7 @@ fn a_pod_that_is_replaced_by_its_manifest_keeps_its_rollout_label_and_is_told_of
     let stored = admit(UNTRUSTED, &pod("rollout: {}")).to_string();
     let options = AdmissionOptions::parse_from(["", "--rollouts"]);
     let update = |annotation| {
-        let outside = Outside { first_forbidden: &|_, _| Ok(None), check_syntax: &|_| Ok(()) };
+        let outside = ExternalChecks { first_forbidden: &|_, _| Ok(None), check_syntax: &|_| Ok(()) };
         let admission = Admission { options: &options, outside, namespace: "shop", hook: Hook::Maintain };
         admission.review(&pod(annotation).to_string(), Some(&stored))
     };

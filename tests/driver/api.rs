@@ -69,7 +69,10 @@ pub struct Ask {
 impl Ask {
     fn matches(&self, plural: &str, object: &Value) -> bool {
         let metadata = &object["metadata"];
-        let has = |label: &str| label.split_once('=').is_some_and(|(key, value)| metadata["labels"][key] == value);
+        let has = |label: &str| match label.strip_prefix('!') {
+            Some(key) => metadata["labels"][key].is_null(),
+            None => label.split_once('=').is_some_and(|(key, value)| metadata["labels"][key] == value),
+        };
         plural == self.plural
             && self.namespace.as_ref().is_none_or(|namespace| metadata["namespace"] == **namespace)
             && self.name.as_ref().is_none_or(|name| metadata["name"] == **name)
@@ -117,9 +120,9 @@ pub struct State {
     pub events: Vec<Value>,
     /// When each write of a pod's status came.
     pub status_writes: Vec<Instant>,
-    /// How many of those named an earlier version of the pod.
-    pub conflicts: usize,
     pub connections: usize,
+    /// By path: what the controller, or a GET of one object, answers.
+    pub answers: HashMap<String, String>,
     /// A count for each open watch of an object.
     watches: Arc<()>,
     cuts: u64,
@@ -237,10 +240,6 @@ impl State {
             return 404;
         };
         assert_eq!(patch["metadata"]["uid"], pod["metadata"]["uid"]);
-        if patch["metadata"].get("resourceVersion").is_some_and(|over| *over != pod["metadata"]["resourceVersion"]) {
-            self.conflicts += 1;
-            return 409;
-        }
         let new = patch["status"]["conditions"].as_array().unwrap();
         let old = pod["status"]["conditions"].as_array().into_iter().flatten();
         let kept = old.filter(|old| new.iter().all(|new| new["type"] != old["type"]));
@@ -360,6 +359,11 @@ impl Api {
         if let Some((code, body)) = self.answer_for_everybody(request.uri().path()) {
             return Ok(Response::builder().status(code).body(whole(&body)).unwrap());
         }
+        if let Some(answer) = self.state.lock().answers.get(request.uri().path()) {
+            return Ok(Response::new(Full::from(answer.clone()).map_err(|never| match never {}).boxed_unsync()));
+        } else if request.uri().path().starts_with("/revisions/") {
+            return Ok(refused(404, 0));
+        }
         let parameters: HashMap<_, _> =
             form_urlencoded::parse(request.uri().query().unwrap_or("").as_bytes()).into_owned().collect();
         let number = |name: &str| parameters.get(name).map(|text| text.parse::<usize>().unwrap());
@@ -460,7 +464,7 @@ impl Api {
             return whole(&json!({"type": "ERROR", "object": {"code": 410}}));
         }
         let ends = state.watch_ends;
-        let counted = (!matches!(&*ask.plural, "pods" | "nodes")).then(|| state.watches.clone());
+        let counted = (!matches!(&*ask.plural, "pods" | "nodes" | "endpointslices")).then(|| state.watches.clone());
         drop(state);
         let deadline = tokio::time::Instant::now() + Duration::from_secs(seconds as u64);
         let events =

@@ -9,6 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use base64::{Engine, engine::general_purpose::STANDARD};
 use csi_projector::{
     cluster::Protocol,
     csi::proto::{NodePublishVolumeRequest, NodeUnpublishVolumeRequest, node_client::NodeClient},
@@ -101,7 +102,11 @@ impl Driver {
     pub async fn speaking(protocols: &[&str], flags: &[&str]) -> Self {
         let node = KubeletDir::new();
         let (port, certificate) = listen(node.api.clone(), protocols).await;
-        fs::write(node.root().join("ca.crt"), certificate).unwrap();
+        fs::write(node.root().join("ca.crt"), &certificate).unwrap();
+        let mut flags: Vec<_> = flags.iter().map(|flag| flag.to_string()).collect();
+        if flags.iter().any(|flag| flag == "--rollouts") {
+            flags.extend(stand_in_for_the_controller(&node, port, &certificate));
+        }
         let config = json!({
             "apiVersion": "v1", "kind": "Config", "current-context": "it",
             "clusters": [{"name": "it", "cluster": {"server": format!("https://127.0.0.1:{port}"), "certificate-authority": "ca.crt"}}],
@@ -109,7 +114,7 @@ impl Driver {
             "contexts": [{"name": "it", "context": {"cluster": "it", "user": "it"}}],
         });
         fs::write(node.root().join("kubeconfig"), config.to_string()).unwrap();
-        let mut driver = Self { node, flags: flags.iter().map(|flag| flag.to_string()).collect(), process: None };
+        let mut driver = Self { node, flags, process: None };
         driver.start().await;
         driver
     }
@@ -276,7 +281,7 @@ impl Driver {
         self.api.state().down = false;
     }
 
-    /// Waits until no volume is on probation, so that the next death counts against none.
+    /// Waits until the crash guard has let every volume go, so that the next death counts against none.
     pub async fn recovers(&self) {
         let is_count = |path: &PathBuf| path.extension().is_some_and(|extension| extension == "deaths");
         eventually("every volume to recover", || when(self.traces(), |traces| !traces.iter().any(is_count))).await;
@@ -381,6 +386,21 @@ pub fn connect(socket: PathBuf) -> Channel {
         let socket = socket.clone();
         async move { tokio::net::UnixStream::connect(socket).await.map(hyper_util::rt::TokioIo::new) }
     }))
+}
+
+/// Has the API server's port found and trusted as the controller's. Gives the driver's flags for that.
+fn stand_in_for_the_controller(node: &KubeletDir, port: u16, certificate: &str) -> [String; 2] {
+    let slice = json!({
+        "metadata": {"labels": {"kubernetes.io/service-name": "controller"}},
+        "endpoints": [{"addresses": ["127.0.0.1"]}], "ports": [{"name": "relay", "port": port}],
+    });
+    let webhooks = json!({"webhooks": [{"clientConfig": {"caBundle": STANDARD.encode(certificate)}}]});
+    let path = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations/controller";
+    node.api.state().put("endpointslices", "system", "controller", slice);
+    node.api.state().answers.insert(path.into(), webhooks.to_string());
+    let token = node.root().join("token");
+    fs::write(&token, DRIVER_TOKEN).unwrap();
+    ["--controller=system/controller".into(), format!("--controller-token={}", token.display())]
 }
 
 async fn listen(api: Api, protocols: &[&str]) -> (u16, String) {

@@ -54,6 +54,8 @@ impl Replicas {
             namespaces: Namespaces::default(),
             watch_timeout: Duration::from_secs(90),
             memory_limit: self.memory_limit,
+            relays_objects: true,
+            rollouts: None,
         };
         let new = || Replica { relay: Relay::new(options(), client_of(&self.api)), wires: JoinSet::new() };
         self.running.lock().resize_with(count, new);

@@ -41,9 +41,8 @@ async fn the_state_of_format_1_opens_whole_without_the_kubelet() {
     for volume in ["atomic", "in-place"] {
         pod.has(volume, json!({"key": "new"})).await;
     }
-    assert!(
-        children(&driver.plugin_dir().join("tokens")).iter().any(|path| path.ends_with("pod-0000_in-place.reload"))
-    );
+    let state = std::fs::read(driver.plugin_dir().join("tokens/pod-0000_in-place.state")).unwrap();
+    assert!(serde_json::from_slice::<serde_json::Value>(&state).unwrap()["state"]["reload"].is_object());
     driver.publish(&pod, "atomic", app()).await.unwrap();
     for volume in ["atomic", "in-place"] {
         driver.unpublish(&pod, volume).await.unwrap();
@@ -84,10 +83,23 @@ async fn each_further_file_under_tokens_means_what_it_meant() {
     }
     // The edit back does not wait for its stagger of 24 hours.
     pod.has("earlier", json!({"key": "one"})).await;
-    assert_eq!([pod.files("ledger"), pod.files("reload")], [json!({"key": "two"}), json!({"key": "two"})]);
-    driver.set_ready(&pod, false);
-    driver.reaches(&pod, "ledger", "rolledBack").await;
+    assert_eq!(pod.files("reload"), json!({"key": "two"}));
+    // It was on trial.
     pod.has("ledger", json!({"key": "one"})).await;
+    let is_old =
+        |path: &std::path::PathBuf| !["json", "state", "deaths"].iter().any(|it| path.extension().unwrap() == *it);
+    eventually("the old files to go", || {
+        when(children(&driver.plugin_dir().join("tokens")), |all| !all.iter().any(is_old))
+    })
+    .await;
+    driver.restart().await;
+    for (volume, state) in [("members", "stale"), ("refusal", "invalid")] {
+        driver.reaches(&pod, volume, state).await;
+    }
+    assert_eq!(
+        [pod.files("members"), pod.files("refusal"), pod.files("ledger")],
+        [(); 3].map(|()| json!({"key": "one"}))
+    );
     assert_eq!(driver.state(&pod, "reload"), "pending");
     assert!(!driver.log().contains("cannot understand"));
     for volume in volumes {

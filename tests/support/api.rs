@@ -56,7 +56,8 @@ pub fn collection(namespace: &str, kind: &str) -> Option<String> {
     let group = match kind {
         "pod" | "configmap" | "secret" | "serviceaccount" | "event" => "api/v1",
         "role" | "rolebinding" => "apis/rbac.authorization.k8s.io/v1",
-        "deployment" => "apis/apps/v1",
+        "deployment" | "statefulset" => "apis/apps/v1",
+        "configrollout" => "apis/projector.csi/v1alpha1",
         _ => return None,
     };
     Some(format!("/{group}/namespaces/{namespace}/{kind}s"))

@@ -33,7 +33,7 @@ pub fn tls() -> (String, TlsAcceptor) {
 
 /// The same, for a server that offers these protocols by ALPN.
 pub fn tls_offering(protocols: &[&str]) -> (String, TlsAcceptor) {
-    let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+    let made = rcgen::generate_simple_self_signed(["127.0.0.1", "controller.system.svc"].map(String::from)).unwrap();
     let key = PrivateKeyDer::Pkcs8(made.signing_key.serialize_der().into());
     (made.cert.pem(), acceptor(made.cert.der().clone(), key, protocols))
 }

@@ -42,16 +42,16 @@ groups:
         annotations:
           summary: The latest change of {{ $value }} workloads has failed its trial.
           description: >-
-            Running pods keep their last good content, but a new pod gets the change. Find them with
-            `kubectl get events -A --field-selector reason=ConfigRolloutHalted`, and correct the source.
+            Their pods, also new ones, stay on the stable revision. Find them with
+            `kubectl get configrollouts -A`, and correct the source.
       - alert: CsiProjectorRolloutsUnled
         # Also when no replica answers at all.
         expr: max(max_over_time(csi_projector_rollout_leader[1d])) unless max(csi_projector_rollout_leader) == 1
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: No replica of the controller gives out turns.
-          description: Changes to volumes with rollout are held. See the controller's log.
+          summary: No replica of the controller runs the rollouts.
+          description: Changes to volumes with rollout are held, and their new pods wait. See the controller's log.
       - alert: CsiProjectorBudgetNearlyFull
         expr: csi_projector_budget_used_bytes / csi_projector_budget_bytes > 0.9
         for: 15m

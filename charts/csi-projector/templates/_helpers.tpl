@@ -110,6 +110,16 @@ subjects:
 {{- end }}
 {{- end }}
 
+{{/* Not empty if drivers call the controller: for the relay, or for revisions. */}}
+{{- define "csi-projector.hasRelayPort" -}}
+{{- or (include "csi-projector.hasRelay" .) (include "csi-projector.hasRollouts" .) }}
+{{- end }}
+
+{{/* That of the ConfigRollouts. Kubernetes wants a dot in it. */}}
+{{- define "csi-projector.apiGroup" -}}
+{{- .Values.driverName }}{{ if not (contains "." .Values.driverName) }}.csi{{ end }}
+{{- end }}
+
 {{/* Its name differs from the driver's, whose DaemonSet would otherwise select its pods. */}}
 {{- define "csi-projector.controllerSelector" -}}
 app.kubernetes.io/name: {{ .Chart.Name }}-controller
@@ -137,6 +147,9 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- end }}
 {{- if .Values.reload.enabled }}
 - --reload
+{{- end }}
+{{- if include "csi-projector.hasRelay" . }}
+- --relay
 {{- end }}
 {{- if include "csi-projector.hasRollouts" . }}
 - --rollouts

@@ -1,7 +1,9 @@
 {{- with $name := include "csi-projector.controllerName" . }}
 {{- $metadata := dict "name" $name "namespace" $.Release.Namespace "labels" (include "csi-projector.controllerLabels" $ | fromYaml) }}
 {{- $hasRelay := include "csi-projector.hasRelay" $ }}
-{{- $hasRollouts := include "csi-projector.hasRollouts" $ -}}
+{{- $hasRollouts := include "csi-projector.hasRollouts" $ }}
+{{- $group := include "csi-projector.apiGroup" $ }}
+{{- $copies := `{apiGroups: [""], resources: [configmaps, secrets], verbs: [get, list, watch, create, delete]}` -}}
 apiVersion: v1
 kind: ServiceAccount
 metadata: {{- toYaml $metadata | nindent 2 }}
@@ -14,16 +16,15 @@ rules:
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
     resourceNames: [{{ $name }}]
     verbs: [get, list, watch, patch]
-  {{- if not (include "csi-projector.hasNodeAccess" $) }}
+  {{- if or $hasRollouts (not (include "csi-projector.hasNodeAccess" $)) }}
   - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
   {{- end }}
-  {{- if $hasRelay }}
+  {{- if or $hasRelay $hasRollouts }}
   - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
   {{- end }}
   {{- if $hasRollouts }}
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
-  # Whether the node of a pod that is not Ready is lost.
-  - {apiGroups: [""], resources: [nodes], verbs: [get]}
+  - {apiGroups: [{{ $group }}], resources: [configrollouts], verbs: [list, watch]}
   {{- end }}
 {{ include "csi-projector.binding" (dict "root" $ "role" $name "account" $name "namespace" "*") }}
 {{- if or $hasRelay $hasRollouts }}
@@ -38,15 +39,30 @@ rules:
   - {apiGroups: [""], resources: [configmaps, secrets], verbs: [list, watch]}
   {{- end }}
   {{- if $hasRollouts }}
-  # Confined by the ValidatingAdmissionPolicy of the controller's name.
+  # The writes of these two rules are confined by ValidatingAdmissionPolicies.
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
-  # A halt's event, and the Deployment that it goes on.
+  - {{ $copies }}
+  # It deletes none, but some clusters ask for that right before a change of owner.
+  - {apiGroups: [{{ $group }}], resources: [configrollouts], verbs: [get, create, patch, delete]}
+  - {apiGroups: [{{ $group }}], resources: [configrollouts/status], verbs: [update]}
+  - {apiGroups: [""], resources: [pods], verbs: [get]}
   - {apiGroups: [""], resources: [events], verbs: [create]}
-  - {apiGroups: [apps], resources: [replicasets], verbs: [get]}
+  # What owns a record, and whether that is replacing its pods.
+  - {apiGroups: [apps], resources: [replicasets, deployments, statefulsets, daemonsets], verbs: [get]}
   {{- end }}
 {{- range $.Values.controller.namespaces | default (list "*") }}
 {{ include "csi-projector.binding" (dict "root" $ "role" (print $name "-served") "account" $name "namespace" .) }}
 {{- end }}
+{{- end }}
+{{- if $hasRollouts }}
+---
+# Whether the kubelet of a pod on trial is alive.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {{- merge (dict "name" (print $name "-leases")) (omit $metadata "namespace") | toYaml | nindent 2 }}
+rules:
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list, watch]}
+{{ include "csi-projector.binding" (dict "root" $ "role" (print $name "-leases") "account" $name "namespace" "kube-node-lease") }}
 {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -59,6 +75,8 @@ rules:
   - {apiGroups: [""], resources: [pods], verbs: [get]}
   {{- end }}
   {{- if $hasRollouts }}
+  # Copies of other namespaces' objects, and of trust bundles.
+  - {{ $copies }}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [{{ $name }}], verbs: [get, update]}
   # The chart cannot make the Lease, since Argo CD passes over that kind. RBAC cannot limit this to a name.
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}

@@ -1,7 +1,7 @@
 {{- with $name := include "csi-projector.controllerName" . }}
 {{- $values := $.Values.controller }}
 {{- $metadata := dict "name" $name "namespace" $.Release.Namespace "labels" (include "csi-projector.controllerLabels" $ | fromYaml) }}
-{{- $relayPort := and (include "csi-projector.hasRelay" $) (int ($values.relayPort | default 9810)) }}
+{{- $relayPort := and (include "csi-projector.hasRelayPort" $) (int ($values.relayPort | default 9810)) }}
 {{- if eq (toString $relayPort) (toString (int $values.port)) }}{{ fail "controller.port and controller.relayPort must differ" }}{{ end }}
 {{- $selector := include "csi-projector.controllerSelector" $ | fromYaml -}}
 apiVersion: apps/v1
@@ -50,11 +50,11 @@ spec:
             - --namespace={{ $.Release.Namespace }}
             - --port={{ $values.port }}
             - --driver-name={{ $.Values.driverName }}
-            {{- if or $relayPort (include "csi-projector.hasNodeAccess" $) }}
+            {{- if or (include "csi-projector.hasRelay" $) (include "csi-projector.hasNodeAccess" $) }}
             - --node-access
             {{- end }}
             {{- with $relayPort }}
-            - --relay-for={{ include "csi-projector.name" $ }}
+            - --driver-account={{ include "csi-projector.name" $ }}
             - --relay-port={{ . }}
             {{- end }}
             {{- if ($.Values.runtime | default dict).socket }}

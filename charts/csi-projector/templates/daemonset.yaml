@@ -5,7 +5,7 @@
 {{- fail (printf "nodeAccess.impersonate needs Kubernetes 1.36, and this is %s. Use nodeAccess.kubeconfig or grants; for helm template, pass --kube-version; if the feature gate ConstrainedImpersonation is on, set nodeAccess.skipVersionCheck" .Capabilities.KubeVersion.Version) }}
 {{- end -}}
 {{- $socket := (.Values.runtime | default dict).socket -}}
-{{- $relay := and (include "csi-projector.hasRelay" .) (include "csi-projector.controllerName" .) -}}
+{{- $relay := and (include "csi-projector.hasRelayPort" .) (include "csi-projector.controllerName" .) -}}
 {{- $credentials := list -}}
 {{- with $access.kubeconfig }}{{ $credentials = prepend ($access.hostPaths | default (list (printf "%s/pki/" $root))) . | uniq }}{{ end -}}
 apiVersion: apps/v1
@@ -75,8 +75,8 @@ spec:
             - --impersonate-node
             {{- end }}
             {{- with $relay }}
-            - --relay={{ $.Release.Namespace }}/{{ . }}
-            - --relay-token=/relay/token
+            - --controller={{ $.Release.Namespace }}/{{ . }}
+            - --controller-token=/relay/token
             {{- end }}
             {{- with $socket }}
             - {{ printf "--runtime-socket=/runtime/%s" (base .) | quote }}

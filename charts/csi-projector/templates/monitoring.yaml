@@ -22,7 +22,7 @@ spec:
       # The node's name outlives the pod and its address.
       relabelings:
         - {action: replace, sourceLabels: [__meta_kubernetes_pod_node_name], targetLabel: instance}
-{{- if or (include "csi-projector.hasRollouts" $) (include "csi-projector.hasRelay" $) }}
+{{- if include "csi-projector.hasRelayPort" $ }}
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor

@@ -31,7 +31,7 @@ rules:
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
   {{- end }}
   - {apiGroups: [""], resources: [events], verbs: [create]}
-  {{- if include "csi-projector.hasRelay" . }}
+  {{- if include "csi-projector.hasRelayPort" . }}
   # The controller's certificate.
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
@@ -39,7 +39,7 @@ rules:
     verbs: [get]
   {{- end }}
 {{ include "csi-projector.binding" (dict "root" . "role" $name "namespace" "*") }}
-{{- if include "csi-projector.hasRelay" . }}
+{{- if include "csi-projector.hasRelayPort" . }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

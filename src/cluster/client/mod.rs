@@ -16,7 +16,7 @@ use hyper::body::Incoming;
 use kube::config::AuthInfo;
 use secrecy::ExposeSecret;
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::{
@@ -24,7 +24,7 @@ use super::{
     error::{Server, Status},
     identity::Reader,
 };
-use crate::{config::ClusterOptions, metrics::METRICS, task::blocking};
+use crate::{config::ClusterOptions, metrics::METRICS, model::Query, task::blocking};
 
 /// Far more than a page of the largest objects.
 const MAX_BODY: usize = 128 << 20;
@@ -203,6 +203,17 @@ impl Api {
         Ok(self.json("create", path, token, review.to_string().into()).await?["status"].take())
     }
 
+    /// Whether a ServiceAccount may list and watch this.
+    pub async fn account_may(&self, namespace: &str, account: &str, query: &Query) -> Result<bool, Fault> {
+        let token = self.own_token().await?;
+        let may = async |verb| {
+            let review = json!({"spec": query.access_of(namespace, account, verb)});
+            let status = self.review("/apis/authorization.k8s.io/v1/subjectaccessreviews", &token, &review).await?;
+            Ok(status["allowed"] == true)
+        };
+        tokio::try_join!(may("list"), may("watch")).map(|(may_list, may_watch)| may_list && may_watch)
+    }
+
     async fn json(&self, verb: &str, path: &str, token: &Token, body: Bytes) -> Result<Value, Fault> {
         let json = self.bounded(async { self.request(verb, path, token, body).await?.all().await }).await;
         if json == Err(Fault::Unauthenticated) {
@@ -210,6 +221,22 @@ impl Api {
         }
         serde_json::from_slice(&json?)
             .map_err(|_| Fault::unavailable("the API server's answer could not be understood"))
+    }
+
+    /// The same, for an answer of many lines.
+    pub(super) async fn lines(&self, path: &str) -> Result<Body, Fault> {
+        let body =
+            self.bounded(async { self.request("get", path, &self.own_token().await?, Bytes::new()).await }).await;
+        if matches!(body, Err(Fault::Unauthenticated | Fault::Refused(_))) {
+            self.reject_own_token().await;
+        }
+        body
+    }
+
+    pub(super) async fn next_line(&self, body: &mut Body) -> Result<Vec<u8>, Fault> {
+        self.bounded(body.line())
+            .await?
+            .ok_or_else(|| self.server().fault(|server| format!("{server}'s answer was cut short")))
     }
 
     pub(super) async fn create(&self, path: &str, json: Bytes) -> Result<(), Fault> {

@@ -26,12 +26,14 @@ pub struct Subscriber {
     /// Set if just one item is of interest.
     pub only: Option<String>,
     pub follows_status: bool,
+    /// Set to hear of it when an immutable object is deleted and made again.
+    pub follows_immutable: bool,
     pub credential: Option<Arc<Credential>>,
 }
 
 impl Subscriber {
     pub fn new(wakeup: &Wakeup) -> Self {
-        Self { wakeup: wakeup.clone(), only: None, follows_status: false, credential: None }
+        Self { wakeup: wakeup.clone(), only: None, follows_status: false, follows_immutable: false, credential: None }
     }
 }
 

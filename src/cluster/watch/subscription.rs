@@ -61,6 +61,10 @@ impl<T: Watched> Watches<T> {
         Self { settings: Arc::new(settings), copies: Arc::new(Copies::new()), table: Arc::default() }
     }
 
+    pub fn count(&self) -> usize {
+        self.table.lock().len()
+    }
+
     /// Sends nothing yet: see [`Subscription::read`] and [`Subscription::follow`].
     pub fn subscribe(
         &self,
@@ -175,7 +179,9 @@ impl<T: Watched> Subscription<T> {
         let newest = feed.newest_version().map_or(SourceVersion::ABSENT.into(), |version| version.to_string());
         let mut version = SourceVersion::new(name, Some(newest));
         if self.query().name().is_some() {
-            version.uid = items.values().find(|item| item.is_immutable()).map(|item| item.metadata().uid.clone());
+            let is_followed = feed.subscribers.get(&self.id).is_some_and(|own| own.follows_immutable);
+            let frozen = items.values().find(|item| item.is_immutable() && !is_followed);
+            version.uid = frozen.map(|item| item.metadata().uid.clone());
         } else {
             version.count = Some(items.len());
         }

@@ -248,8 +248,10 @@ impl<T: Watched> Watch<T> {
 
     /// An immutable object needs no watch.
     fn is_frozen(&self) -> bool {
+        let feed = self.feed.lock();
         self.query.name().is_some()
-            && self.feed.lock().items().is_some_and(|items| items.values().any(|item| item.is_immutable()))
+            && feed.items().is_some_and(|items| items.values().any(|item| item.is_immutable()))
+            && !feed.subscribers.values().any(|subscriber| subscriber.follows_immutable)
     }
 
     async fn attempt(&self, is_paced: bool, must_list: &mut bool, opened: &OnceLock<Instant>) -> Result<(), Fault> {

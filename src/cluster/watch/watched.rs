@@ -7,7 +7,7 @@ use serde_json::value::RawValue;
 
 use crate::{
     cluster::{Fault, error::Status},
-    model::{Data, Kind, Lack, Metadata, Node, Object, Pod, Query, Select},
+    model::{Data, Kind, Lack, Metadata, Node, Object, Pod, Query, Select, names},
 };
 
 /// The weight of an object with no data, and so of one that is withheld.
@@ -113,6 +113,7 @@ pub fn apis(kind: Kind) -> &'static [&'static str] {
             &["/apis/certificates.k8s.io/v1", "/apis/certificates.k8s.io/v1beta1", "/apis/certificates.k8s.io/v1alpha1"]
         }
         Kind::EndpointSlice => &["/apis/discovery.k8s.io/v1"],
+        Kind::Lease => &["/apis/coordination.k8s.io/v1"],
         _ => &["/api/v1"],
     }
 }
@@ -158,7 +159,10 @@ pub fn watch_url(api: &str, query: &Query, version: u64, held: Option<u64>, time
 fn url(api: &str, query: &Query, parameters: &[(&str, &str)]) -> String {
     let (fields, labels) = match &query.select {
         Select::Name(name) => (format!("metadata.name={name}"), String::new()),
-        Select::Labels(labels) => (String::new(), labels.to_string()),
+        Select::Labels(labels) if query.kind != Kind::EndpointSlice => {
+            (String::new(), names::without_copies(labels.as_str()))
+        }
+        Select::Labels(labels) | Select::Copies(labels) => (String::new(), labels.to_string()),
         Select::OnNode(node) => (format!("spec.nodeName={node}"), String::new()),
         Select::Signer(signer, labels) => (format!("spec.signerName={signer}"), labels.to_string()),
     };

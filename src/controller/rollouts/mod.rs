@@ -1,143 +1,241 @@
-//! Gives out turns while this replica leads: one watch of the labelled pods, and a task for each workload.
+//! Runs the rollouts while this replica leads: one watch of the labelled pods, one of the ConfigRollouts, and a task
+//! for each workload. It has a thread of its own, so that it and the webhooks cannot hold each other up.
 
-mod pod;
+mod copies;
+mod events;
+mod fingerprint;
+mod heartbeats;
+mod inbox;
+mod orphans;
+mod owner;
 mod requests;
+mod sources;
+mod stored;
 mod workload;
 
 use std::{
     collections::HashMap,
+    fmt::Debug,
     sync::{Arc, LazyLock},
     time::Duration,
 };
 
-use futures_util::StreamExt;
+use futures_util::{Stream, StreamExt};
+use jiff::Timestamp;
 use kube::{
-    Api,
+    api::{ApiResource, DynamicObject},
     runtime::{WatchStreamExt, watcher},
 };
-use tokio::time::{sleep, timeout};
-
-use self::{
-    pod::{WatchedPod, WorkloadId},
-    requests::Requests,
-    workload::Workload,
+use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
+use tokio::{
+    sync::watch,
+    task::JoinHandle,
+    time::{Instant, sleep, timeout},
 };
+
+use self::{fingerprint::Fingerprint, heartbeats::Lease, inbox::Workload, requests::Requests, stored::Stored};
 use super::{
     lease::{Election, LONGEST_WRITE, Term},
     metrics::METRICS,
 };
-use crate::{config::Namespaces, metrics::GaugeShare, model::names};
+use crate::{
+    budget::Budget,
+    cluster::{Api, Paces, WatchSettings, Watches},
+    config::ControllerOptions,
+    memory::Share,
+    metrics::GaugeShare,
+    model::{Size, names},
+    rollout::{WatchedPod, WorkloadId},
+    task::Wakeup,
+};
 
 /// A page is held whole while it is read, and a tenant can make a pod of several mebibytes.
-const PODS_IN_A_PAGE: u32 = 16;
+const ITEMS_IN_A_PAGE: u32 = 16;
 const LONGEST_PAGE: Duration = Duration::from_secs(60);
 /// Also how long a silent connection goes unnoticed.
 const WATCH_SECONDS: u32 = 60;
+/// How many of its own watches it opens again each second after a break.
+const RECONNECT_RATE: f64 = 200.0;
 
-/// Takes part in the election until it is `stopped`.
-pub async fn run(
-    client: &kube::Client,
-    driver: &str,
-    namespaces: &Namespaces,
-    mut election: Election,
-    stopped: impl Future<Output = ()>,
-) {
-    LazyLock::force(&METRICS);
-    let terms = async {
-        loop {
-            let term = election.win().await;
-            tracing::info!("giving out turns");
-            tokio::select! {
-                () = election.keep(&term) => tracing::warn!("cannot renew the Lease; no longer giving out turns"),
-                () = lead(client, driver, namespaces, &term) => tracing::warn!("the list of pods has stalled; starting again"),
-            }
-            sleep(LONGEST_WRITE).await;
-        }
-    };
-    tokio::select! {
-        () = terms => {}
-        () = stopped => {}
-    }
-    sleep(LONGEST_WRITE).await;
-    election.resign().await;
+/// What the workloads' tasks share during one term.
+struct Context {
+    options: ControllerOptions,
+    api: Arc<Api>,
+    requests: Requests,
+    budget: Arc<Budget>,
+    fingerprints: Watches<Fingerprint>,
+    leases: Watches<Lease>,
+    settings: WatchSettings,
+    /// True once the pods and the records have been listed.
+    is_listed: watch::Sender<bool>,
+    began: (Instant, Timestamp),
 }
 
-/// Starts from a fresh list, which has all that an earlier leader wrote.
-async fn lead(client: &kube::Client, driver: &str, namespaces: &Namespaces, term: &Term) {
-    let mut workloads = Workloads {
-        requests: Arc::new(Requests::new(client, driver, term)),
-        by_id: HashMap::new(),
-        places: HashMap::new(),
-        is_listing: true,
-        _leading: None,
+impl Context {
+    fn new(options: &ControllerOptions, client: &kube::Client, api: &Arc<Api>, term: &Term) -> Self {
+        let share = |part: u64| Share::new(Size(options.memory_limit.0 / part), "controller.resources");
+        let paces = Arc::new(Paces::new(RECONNECT_RATE));
+        let settings = WatchSettings::new(api, paces, options.watch_timeout, Size(share(16).bytes));
+        Self {
+            options: options.clone(),
+            api: api.clone(),
+            requests: Requests::new(client, term),
+            budget: Budget::new(share(4), share(8)),
+            fingerprints: Watches::new(settings.clone()),
+            leases: Watches::new(settings.clone()),
+            settings,
+            is_listed: watch::Sender::new(false),
+            began: (Instant::now(), Timestamp::now()),
+        }
+    }
+
+    fn driver(&self) -> &str {
+        &self.options.admission.driver_name
+    }
+
+    /// It does not jump when the clock is set.
+    fn now(&self) -> Timestamp {
+        self.began.1 + self.began.0.elapsed()
+    }
+}
+
+/// Takes part in the election until it is `stopped`.
+pub fn start(
+    options: ControllerOptions,
+    config: kube::Config,
+    stopped: impl Future<Output = ()> + Send + 'static,
+) -> JoinHandle<anyhow::Result<()>> {
+    LazyLock::force(&METRICS);
+    let run = async move {
+        let api = Arc::new(Api::with_own_token(config.clone())?);
+        // A write that the client sent again could land after the leader's term.
+        let mut without_retries = config;
+        without_retries.default_retry = false;
+        let client = kube::Client::try_from(without_retries)?;
+        let mut election = Election::new(&client, &options.namespace, &options.name);
+        let terms = async {
+            loop {
+                let term = election.win().await;
+                tracing::info!("running the rollouts");
+                let context = Arc::new(Context::new(&options, &client, &api, &term));
+                tokio::select! {
+                    () = election.keep(&term) => tracing::warn!("cannot renew the Lease; no longer running the rollouts"),
+                    () = lead(&client, context) => tracing::warn!("the watch of pods or records must start again"),
+                }
+                sleep(LONGEST_WRITE).await;
+            }
+        };
+        tokio::select! {
+            () = terms => {}
+            () = stopped => {}
+        }
+        sleep(LONGEST_WRITE).await;
+        election.resign().await;
+        Ok(())
     };
-    let config = watcher::Config::default().labels(&names::rollout_key(driver));
-    let config = config.page_size(PODS_IN_A_PAGE).timeout(WATCH_SECONDS);
-    let mut events = watcher(Api::<WatchedPod>::all(client.clone()), config).default_backoff().boxed();
+    tokio::task::spawn_blocking(|| tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(run))
+}
+
+/// Starts from fresh lists, which have all that an earlier leader wrote. It ends when either must be listed again.
+async fn lead(client: &kube::Client, context: Arc<Context>) {
+    let workloads = Mutex::new(Workloads { context: context.clone(), by_id: HashMap::new(), places: HashMap::new() });
+    let config = watcher::Config::default().page_size(ITEMS_IN_A_PAGE).timeout(WATCH_SECONDS);
+    let labelled = config.clone().labels(&names::rollout_key(context.driver()));
+    let pods = watch_all(client, ApiResource::erase::<k8s_openapi::api::core::v1::Pod>(&()), labelled);
+    let records = watch_all(client, stored::resource(context.driver()), config);
+    let [pods_listed, records_listed, record_deleted] = [(); 3].map(|()| Wakeup::default());
+    let take_record = |object, is_deleted| {
+        workloads.lock().take_record(object, is_deleted);
+        if is_deleted {
+            record_deleted.wake();
+        }
+    };
+    let once_listed = async {
+        tokio::join!(pods_listed.woken(), records_listed.woken());
+        context.is_listed.send_replace(true);
+        let _leading = GaugeShare::of(&METRICS.leader, 1);
+        let is_known = |label: &str| workloads.lock().by_id.keys().any(|id| copies::label_of(id) == label);
+        orphans::collect(&context, &record_deleted, is_known).await;
+    };
+    tokio::select! {
+        () = follow(pods, &pods_listed, |pod, is_deleted| workloads.lock().take_pod(pod, is_deleted)) => {}
+        () = follow(records, &records_listed, take_record) => {}
+        () = once_listed => {}
+    }
+}
+
+fn watch_all(
+    client: &kube::Client,
+    resource: ApiResource,
+    config: watcher::Config,
+) -> impl Stream<Item = watcher::Result<watcher::Event<DynamicObject>>> + use<> {
+    watcher(kube::Api::all_with(client.clone(), &resource), config).default_backoff()
+}
+
+async fn follow<T: DeserializeOwned + Debug>(
+    events: impl Stream<Item = watcher::Result<watcher::Event<T>>>,
+    listed: &Wakeup,
+    take: impl Fn(T, bool),
+) {
+    let mut events = std::pin::pin!(events);
+    let (mut is_listed, mut has_items) = (false, false);
     loop {
         // The watcher bounds a watch's silence, but not a list's.
-        let patience = if workloads.is_listing { LONGEST_PAGE } else { Duration::MAX };
-        let Ok(Some(event)) = timeout(patience, events.next()).await else { return };
+        let Ok(Some(event)) = timeout(if is_listed { Duration::MAX } else { LONGEST_PAGE }, events.next()).await else {
+            return;
+        };
         match event {
-            Ok(watcher::Event::Init) => workloads.start_list(),
-            Ok(watcher::Event::InitApply(pod) | watcher::Event::Apply(pod) | watcher::Event::Delete(pod))
-                if !namespaces.has(&pod.workload().namespace) => {}
-            Ok(watcher::Event::InitApply(pod) | watcher::Event::Apply(pod)) => workloads.put(pod),
-            Ok(watcher::Event::Delete(pod)) => workloads.delete(pod),
-            Ok(watcher::Event::InitDone) => workloads.end_list(),
-            Err(error) => tracing::warn!(%error, "cannot watch the pods; trying again"),
+            Ok(watcher::Event::Init) if is_listed || has_items => return,
+            Ok(watcher::Event::Init) => {}
+            Ok(watcher::Event::InitApply(item) | watcher::Event::Apply(item)) => {
+                has_items = true;
+                take(item, false);
+            }
+            Ok(watcher::Event::Delete(item)) => take(item, true),
+            Ok(watcher::Event::InitDone) => {
+                is_listed = true;
+                listed.wake();
+            }
+            Err(error) => tracing::warn!(%error, "cannot watch the pods or the ConfigRollouts; trying again"),
         }
     }
 }
 
 struct Workloads {
-    requests: Arc<Requests>,
+    context: Arc<Context>,
     by_id: HashMap<Arc<WorkloadId>, Workload>,
-    /// By the pod's uid.
+    /// By the uid of a pod or a record.
     places: HashMap<String, Arc<WorkloadId>>,
-    is_listing: bool,
-    /// Set while there is a whole list to decide from.
-    _leading: Option<GaugeShare>,
 }
 
 impl Workloads {
-    fn put(&mut self, pod: WatchedPod) {
-        let uid = pod.uid().to_owned();
-        let id = pod.workload();
-        if self.places.get(&uid).is_some_and(|place| **place != id) {
-            self.remove(&uid);
-        }
-        let start = |id: &Arc<_>| Workload::start(id, &self.requests, self.is_listing);
-        let workload = self.by_id.entry(Arc::new(id)).or_insert_with_key(start);
-        workload.change(|roster| roster.put(pod.entry(self.requests.driver())));
-        self.places.insert(uid, workload.id.clone());
-    }
-
-    /// Its last state may have a failure that no earlier one had.
-    fn delete(&mut self, pod: WatchedPod) {
-        let uid = pod.uid().to_owned();
-        self.put(pod);
-        self.remove(&uid);
-    }
-
-    fn remove(&mut self, uid: &str) {
-        let Some(id) = self.places.remove(uid) else { return };
-        if self.by_id.get(&id).is_some_and(|workload| workload.change(|roster| roster.delete(uid)) == 0) {
-            self.by_id.remove(&id);
+    fn take_pod(&mut self, mut object: DynamicObject, is_deleted: bool) {
+        let pod = WatchedPod::new(object.metadata, object.data["spec"].take(), object.data["status"].take());
+        if let Some(workload) = self.place(pod.uid(), Some(pod.workload()).filter(|_| !is_deleted)) {
+            workload.inbox.put_pod(&pod);
         }
     }
 
-    fn start_list(&mut self) {
-        self.is_listing = true;
-        self._leading = None;
-        self.by_id.values().for_each(|workload| workload.change(|roster| roster.start_list()));
+    fn take_record(&mut self, object: DynamicObject, is_deleted: bool) {
+        let uid = object.metadata.uid.clone().unwrap_or_default();
+        let stored = Stored::read(object).filter(|_| !is_deleted);
+        if let Some((workload, stored)) = self.place(&uid, stored.as_ref().map(|it| it.workload.clone())).zip(stored) {
+            workload.inbox.put_record(stored);
+        }
     }
 
-    fn end_list(&mut self) {
-        self.is_listing = false;
-        self._leading = Some(GaugeShare::of(&METRICS.leader, 1));
-        let gone: Vec<_> =
-            self.by_id.values().flat_map(|workload| workload.change(|roster| roster.end_list())).collect();
-        gone.iter().for_each(|uid| self.remove(uid));
+    /// Notes whose the object is now, and takes it from the workload whose it was.
+    fn place(&mut self, uid: &str, id: Option<WorkloadId>) -> Option<&Workload> {
+        let id = id.filter(|id| self.context.options.namespaces.has(&id.namespace));
+        if let Some(before) = self.places.get(uid).filter(|before| id.as_ref() != Some(before)).cloned() {
+            self.places.remove(uid);
+            if self.by_id.get(&before).is_some_and(|workload| workload.inbox.remove(uid)) {
+                self.by_id.remove(&before);
+            }
+        }
+        let workload = self.by_id.entry(Arc::new(id?)).or_insert_with_key(|id| Workload::start(id, &self.context));
+        self.places.insert(uid.into(), workload.inbox.id.clone());
+        Some(workload)
     }
 }

@@ -1,199 +1,324 @@
-//! One workload's task: it decides, writes what follows, and decides again. It waits for no other workload.
+//! One workload's task: it reads, decides, writes what follows, and starts again. It waits for no other workload.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
-
-use futures_util::{
-    FutureExt,
-    future::{BoxFuture, OptionFuture, join_all},
+use std::{
+    collections::{BTreeMap, HashSet},
+    sync::Arc,
+    time::Duration,
 };
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
-use parking_lot::Mutex;
+
+use futures_util::future::{OptionFuture, join_all};
+use serde_json::json;
 use tokio::{
-    task::{AbortHandle, JoinSet},
-    time::{sleep, timeout},
+    task::JoinSet,
+    time::{Instant, sleep, sleep_until, timeout},
 };
-use tracing::Instrument;
 
 use super::{
-    pod::WorkloadId,
-    requests::{Failure, Lane, Requests},
+    copies::Copies,
+    events::Events,
+    heartbeats::Heartbeats,
+    inbox::Inbox,
+    owner::Owner,
+    requests::Failure,
+    sources::{Copier, MAX_OBJECTS, Sources},
+    stored::Stored,
 };
 use crate::{
     controller::metrics::METRICS,
     metrics::GaugeShare,
+    model::{Condition, Reason},
     retry::Backoff,
-    rollout::{Halt, Plan, Roster, Write},
-    task::Wakeup,
+    rollout::{Blueprint, Content, Decision, Record, Role, State, View, WatchedPod, decide},
 };
 
-const ORDERS_AT_ONCE: usize = 8;
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
-/// A pod is told of a halt only after the event's first try, or after this long.
-const EVENT_GOES_FIRST: Duration = Duration::from_secs(1);
-const PATROL_EVERY: Duration = Duration::from_secs(10);
+/// For a deadline or a lapse that runs out. Edits and passes are heard of.
+const LOOK_EVERY: Duration = Duration::from_secs(1);
+/// How old the word on which pods are being replaced may be: to start a trial, and to hold one back.
+const OWNER_FOR_A_TRIAL: Duration = Duration::from_millis(500);
+const OWNER_WHILE_REPLACING: Duration = Duration::from_secs(2);
+const WRITES_AT_ONCE: usize = 128;
+const NOTES_AT_ONCE: usize = 4;
+/// For a count of pods that has changed.
+const BETWEEN_SUMMARIES: Duration = Duration::from_secs(1);
+/// A halt counts in the metric for this long after its last pod.
+const HALT_OUTLASTS_PODS: Duration = Duration::from_mins(15);
 
-pub struct Workload {
-    pub id: Arc<WorkloadId>,
-    roster: Arc<Mutex<Roster>>,
-    changed: Wakeup,
-    task: AbortHandle,
-}
-
-impl Workload {
-    pub fn start(id: &Arc<WorkloadId>, requests: &Arc<Requests>, is_listing: bool) -> Self {
-        let roster = Arc::new(Mutex::new(Roster::new(is_listing)));
-        let changed = Wakeup::default();
-        let task = Task {
-            id: id.clone(),
-            roster: roster.clone(),
-            changed: changed.clone(),
-            requests: requests.clone(),
-            lane: requests.lane(&id.namespace),
-            announced: Vec::new(),
-            events: JoinSet::new(),
-            note_turn: None,
-            patrol: JoinSet::new(),
-            backoff: Backoff::default(),
-            _counted: None,
-        };
-        let span =
-            tracing::error_span!(parent: None, "workload", namespace = id.namespace, kind = id.kind, name = id.name);
-        Self { id: id.clone(), roster, changed, task: tokio::spawn(task.run().instrument(span)).abort_handle() }
-    }
-
-    pub fn change<T>(&self, change: impl FnOnce(&mut Roster) -> T) -> T {
-        self.changed.wake();
-        change(&mut self.roster.lock())
-    }
-}
-
-impl Drop for Workload {
-    fn drop(&mut self) {
-        self.task.abort();
-    }
-}
-
-struct Task {
-    id: Arc<WorkloadId>,
-    roster: Arc<Mutex<Roster>>,
-    changed: Wakeup,
-    requests: Arc<Requests>,
-    lane: Arc<Lane>,
-    /// The halts that pods still report, and whose events are seen to.
-    announced: Vec<Halt>,
-    events: JoinSet<()>,
-    /// It goes on across decisions, so that a busy workload does not lose its place.
-    note_turn: Option<BoxFuture<'static, ()>>,
-    /// While pods wait, it finds the lost nodes. A task, since it holds a lane's turn that a write may be waiting for.
-    patrol: JoinSet<BTreeSet<String>>,
-    backoff: Backoff,
+pub(super) struct Reconciler {
+    inbox: Arc<Inbox>,
+    owner: Option<Owner>,
+    sources: Sources,
+    copies: Copies,
+    may_have_unused_copies: bool,
+    heartbeats: Heartbeats,
+    events: Events,
+    /// Writes that only inform, each of which gives its pod's uid and whether it failed.
+    notes: JoinSet<(String, bool)>,
+    noted: HashSet<String>,
+    notes_resume_at: Instant,
+    summarised_at: Instant,
+    had_pods_at: Instant,
     _counted: Option<[GaugeShare; 3]>,
 }
 
-impl Task {
-    async fn run(mut self) {
-        let mut may_note = false;
+/// One pod's new assignment.
+struct Write {
+    name: String,
+    uid: String,
+    version: u64,
+    condition: Condition,
+    is_new_turn: bool,
+}
+
+impl Reconciler {
+    pub fn new(inbox: &Arc<Inbox>) -> Self {
+        let now = Instant::now();
+        Self {
+            inbox: inbox.clone(),
+            owner: None,
+            sources: Sources::default(),
+            copies: Copies::new(inbox),
+            may_have_unused_copies: true,
+            heartbeats: Heartbeats::default(),
+            events: Events::default(),
+            notes: JoinSet::new(),
+            noted: HashSet::new(),
+            notes_resume_at: now,
+            summarised_at: now,
+            had_pods_at: now,
+            _counted: None,
+        }
+    }
+
+    pub async fn run(mut self) {
+        drop(self.inbox.context.is_listed.subscribe().wait_for(|is_listed| *is_listed).await);
+        let mut backoff = Backoff::default();
         loop {
-            let plan = self.roster.lock().plan(ORDERS_AT_ONCE);
-            let Some(plan) = plan else {
-                self.changed.woken().await;
-                continue;
-            };
-            self.count(&plan);
-            let Plan { mut orders, mut note, failures, waiting, .. } = plan;
-            self.announce(failures).await;
-            if orders.is_empty() && std::mem::take(&mut may_note) {
-                orders.extend(note.take());
-            }
-            if orders.is_empty() {
-                may_note = self.idle(note.is_some(), waiting > 0).await;
-            } else {
-                Box::pin(self.write(orders)).await;
+            match Box::pin(self.step()).await {
+                Ok(wake_at) => {
+                    backoff = Backoff::default();
+                    self.idle(wake_at).await;
+                }
+                // The watch brings the object as it is now.
+                Err(Failure::Outdated) => drop(timeout(backoff.next(LONGEST_PAUSE), self.inbox.changed.woken()).await),
+                Err(failure) => {
+                    tracing::warn!(%failure, "the rollout stands still; trying again");
+                    sleep(backoff.next(LONGEST_PAUSE)).await;
+                }
             }
         }
     }
 
-    fn count(&mut self, plan: &Plan) {
-        self._counted = Some([
-            GaugeShare::of(&METRICS.pods, plan.pods as u64),
-            GaugeShare::of(&METRICS.waiting_pods, plan.waiting as u64),
-            GaugeShare::of(&METRICS.halted, plan.is_halted.into()),
-        ]);
-    }
-
-    /// Each leader announces what it finds, in case the last one died first.
-    async fn announce(&mut self, failures: Vec<(Halt, OwnerReference)>) {
-        while self.events.try_join_next().is_some() {}
-        let before = std::mem::take(&mut self.announced);
-        for (halt, owner) in failures {
-            if !before.contains(&halt) {
-                tracing::warn!(pod = halt.pod, why = halt.why, "a change is halted");
-                let event = self.requests.clone().announce(self.lane.clone(), self.id.clone(), owner, halt.clone());
-                self.events.spawn(event.in_current_span());
-                let _ = timeout(EVENT_GOES_FIRST, self.events.join_next()).await;
-            }
-            self.announced.push(halt);
-        }
-    }
-
-    async fn write(&mut self, orders: Vec<Write>) {
-        let write = async |write: &Write| {
-            let entry = self.requests.write(&self.lane, &self.id.namespace, write).await?;
-            if write.is_new_grant {
-                tracing::debug!(pod = write.pod, "gave a turn");
-                METRICS.turns.inc();
-            }
-            self.roster.lock().put_answer(entry);
-            Ok(())
+    async fn idle(&mut self, wake_at: Option<Instant>) {
+        let mut ended = tokio::select! {
+            () = self.inbox.changed.woken() => None,
+            Some(()) = OptionFuture::from(wake_at.map(sleep_until)) => None,
+            Some(ended) = self.notes.join_next() => Some(ended),
         };
-        let outcomes: Vec<Result<(), Failure>> = join_all(orders.iter().map(write)).await;
-        let failures: Vec<_> = outcomes.into_iter().filter_map(Result::err).collect();
-        if failures.is_empty() {
-            self.backoff = Backoff::default();
-            return;
-        }
-        let pause = self.backoff.next(LONGEST_PAUSE);
-        match failures.iter().find(|failure| !matches!(failure, Failure::Outdated)) {
-            Some(failure) => {
-                tracing::warn!(%failure, "cannot write a pod's turn; trying again");
-                sleep(pause).await;
+        while let Some(Ok((uid, has_failed))) = ended.take().or_else(|| self.notes.try_join_next()) {
+            self.noted.remove(&uid);
+            if has_failed {
+                self.notes_resume_at = Instant::now() + LOOK_EVERY;
             }
-            // The watch brings the pod as it is now.
-            None => drop(timeout(pause, self.changed.woken()).await),
         }
     }
 
-    /// Waits for a reason to decide again. Returns whether that is the turn to write a note.
-    async fn idle(&mut self, has_a_note: bool, has_waiting_pods: bool) -> bool {
-        if !has_a_note {
-            self.note_turn = None;
-        } else if self.note_turn.is_none() {
-            self.note_turn = Some(self.requests.clone().note_turn(self.lane.clone()).boxed());
+    /// Returns when to step again, if nothing changes before.
+    ///
+    /// 1. Read the workload and its sources, and copy what is new.
+    /// 2. Decide.
+    /// 3. Write the record, so that a revision is served and a turn is counted before any pod hears of it.
+    /// 4. Write the pods' assignments.
+    /// 5. Only then the summary, the events and the deletions, which nothing waits for.
+    async fn step(&mut self) -> Result<Option<Instant>, Failure> {
+        let inbox = self.inbox.clone();
+        let Some(stored) = self.read().await? else { return Ok(None) };
+        let mut decided = self.decide(&stored);
+        let is_outdated = self.owner.as_ref().is_some_and(|owner| owner.read_at.elapsed() > OWNER_FOR_A_TRIAL);
+        if is_outdated && decided.as_ref().is_some_and(|(decision, ..)| decision.starts_a_trial) {
+            self.owner = Owner::read(&inbox).await?;
+            decided = self.decide(&stored);
         }
-        if has_waiting_pods && self.patrol.is_empty() {
-            let roster = self.roster.clone();
-            let requests = self.requests.clone();
-            let lane = self.lane.clone();
-            let ask = async move {
-                sleep(PATROL_EVERY).await;
-                let nodes = roster.lock().doubtful_nodes();
-                requests.lost_nodes(&lane, nodes).await
-            };
-            self.patrol.spawn(ask.in_current_span());
+        let Some((decision, writes, notes)) = decided else { return Ok(Some(Instant::now())) };
+        let Decision { record, summary, notices, is_at_rest, .. } = decision;
+        let is_news = record != *stored.record;
+        if is_news {
+            inbox.write_record(&stored, &record, &summary).await?;
+            self.summarised_at = Instant::now();
         }
-        tokio::select! {
-            biased;
-            Some(()) = OptionFuture::from(self.note_turn.as_mut()) => {
-                self.note_turn = None;
-                return true;
-            }
-            Some(Ok(nodes)) = self.patrol.join_next() => {
-                let mut roster = self.roster.lock();
-                roster.set_lost_nodes(nodes);
-                roster.count_unused_turns();
-            }
-            () = self.changed.woken() => {}
+        let has_more = writes.len() > WRITES_AT_ONCE;
+        let outcomes = join_all(writes.into_iter().take(WRITES_AT_ONCE).map(|write| send(&inbox, write))).await;
+        outcomes.into_iter().collect::<Result<(), _>>()?;
+        let is_noting = self.start_notes(notes);
+
+        let mut is_summarised = is_news || (summary == stored.summary && stored.is_observed);
+        if !is_summarised
+            && (summary.state != stored.summary.state || self.summarised_at.elapsed() >= BETWEEN_SUMMARIES)
+        {
+            inbox.write_record(&stored, &record, &summary).await?;
+            (self.summarised_at, is_summarised) = (Instant::now(), true);
         }
-        false
+        if let Some(owner) = &self.owner {
+            self.events.post(&inbox, &stored.uid, &owner.reference, notices);
+        }
+        self.delete_unused_copies(&stored.record, &record).await?;
+
+        let is_busy = !is_at_rest || !is_summarised || is_noting;
+        let expiry = record
+            .next_expiry()
+            .map(|at| Instant::now() + inbox.context.now().duration_until(at).try_into().unwrap_or_default());
+        let halt_ends = Some(self.had_pods_at + HALT_OUTLASTS_PODS)
+            .filter(|at| summary.state == State::Halted && *at > Instant::now());
+        let times = [
+            has_more.then(Instant::now),
+            is_busy.then(|| Instant::now() + LOOK_EVERY),
+            self.sources.due_at(),
+            expiry,
+            halt_ends,
+        ];
+        Ok(times.into_iter().flatten().min())
     }
+
+    /// By id, each template with a live pod, and whether none of its pods has been assigned anything.
+    fn templates(&self) -> BTreeMap<String, (Arc<Blueprint>, bool)> {
+        let mut templates = BTreeMap::new();
+        for pod in self.inbox.state.lock().pods.values().map(|entry| &entry.member).filter(|pod| pod.is_live()) {
+            let (_, is_new) =
+                templates.entry(pod.blueprint.id.clone()).or_insert_with(|| (pod.blueprint.clone(), true));
+            *is_new &= pod.assignment.is_none();
+        }
+        templates
+    }
+
+    /// `None` if there is no record, and no pod to make one for.
+    async fn read(&mut self) -> Result<Option<Stored>, Failure> {
+        let inbox = self.inbox.clone();
+        let templates = self.templates();
+        let has_other_templates = !templates.keys().eq(self.sources.readings.keys());
+        self.sources.keep_only(|id| templates.contains_key(id));
+        let is_outdated = |owner: &Owner| owner.is_replacing_any() && owner.read_at.elapsed() > OWNER_WHILE_REPLACING;
+        let lacks_a_record = inbox.state.lock().record.as_ref().is_none_or(|stored| stored.owner.is_none());
+        if has_other_templates || lacks_a_record || self.owner.as_ref().is_none_or(is_outdated) {
+            self.owner = Owner::read(&inbox).await?;
+        }
+        if let Some(owner) = &self.owner {
+            inbox.own_record(&owner.reference).await?;
+        }
+        let Some(stored) = inbox.state.lock().record.clone() else { return Ok(None) };
+        if self.owner.is_some() {
+            self.copies.follow_those_of(&stored.record).await?;
+        }
+        if let Some(Owner { reference: owner, .. }) = &self.owner {
+            let mut copier = Copier { inbox: &inbox, copies: &mut self.copies, owner, record: &stored.record };
+            for (blueprint, is_new) in templates.values() {
+                self.sources.update(blueprint, *is_new, &mut copier).await?;
+            }
+        }
+        Ok(Some(stored))
+    }
+
+    /// Gives the writes that cannot wait, and those that can. `None` if a template has come or gone since [`Self::read`].
+    fn decide(&mut self, stored: &Stored) -> Option<(Decision, Vec<Write>, Vec<Write>)> {
+        if !self.templates().keys().eq(self.sources.readings.keys()) {
+            return None;
+        }
+        let now = self.inbox.context.now();
+        let mut state = self.inbox.state.lock();
+        let mut entries: Vec<_> = state.pods.values_mut().collect();
+        entries.sort_by(|a, b| (a.member.created, &a.member.name).cmp(&(b.member.created, &b.member.name)));
+        let newest = entries.iter().rfind(|entry| entry.member.is_live()).map(|entry| entry.member.blueprint.clone());
+        for pod in entries.iter_mut().map(|entry| &mut entry.member) {
+            pod.observe(now);
+            pod.is_being_replaced =
+                self.owner.as_ref().zip(newest.as_ref()).is_some_and(|(it, newest)| it.is_replacing(pod, &newest.hash));
+        }
+        self.heartbeats.fill_in(&self.inbox, entries.iter_mut().map(|entry| &mut entry.member));
+        let pods: Vec<_> = entries.iter().map(|entry| &entry.member).collect();
+        let (name, uid, readings) = (&stored.name, &stored.uid, &self.sources.readings);
+        let view = View { now, name, uid, pods: &pods, readings, copies: &self.copies.uids() };
+        let record = match &self.owner {
+            Some(owner) => &stored.record.for_workload(&owner.reference.uid, &view),
+            None => &*stored.record,
+        };
+        let decision = decide(record, &view);
+
+        let (mut writes, mut notes) = (Vec::new(), Vec::new());
+        for (entry, next) in entries.iter().zip(&decision.assignments) {
+            let shown = entry.member.assignment.as_ref();
+            let Some(next) = next.as_ref().filter(|next| shown != Some(next)) else { continue };
+            let is_note = shown.is_some_and(|shown| next.only_informs(shown));
+            if is_note && notes.len() >= 2 * NOTES_AT_ONCE {
+                continue;
+            }
+            let write = Write {
+                name: entry.member.name.clone(),
+                uid: entry.member.uid.clone(),
+                version: entry.version,
+                condition: next.condition(self.inbox.context.driver()).dated(entry.shown.as_deref()),
+                is_new_turn: next.role == Role::Trial && shown.is_none_or(|shown| shown.serial != next.serial),
+            };
+            if is_note { notes.push(write) } else { writes.push(write) }
+        }
+        if newest.is_some() {
+            self.had_pods_at = Instant::now();
+        }
+        let waiting = decision.assignments.iter().flatten().filter(|it| it.reason == Reason::Held).count();
+        let is_halted = decision.summary.state == State::Halted && self.had_pods_at.elapsed() < HALT_OUTLASTS_PODS;
+        self._counted = Some([
+            GaugeShare::of(&METRICS.pods, pods.len() as u64),
+            GaugeShare::of(&METRICS.waiting_pods, waiting as u64),
+            GaugeShare::of(&METRICS.halted, is_halted.into()),
+        ]);
+        Some((decision, writes, notes))
+    }
+
+    /// Returns whether there are any.
+    fn start_notes(&mut self, notes: Vec<Write>) -> bool {
+        let has_any = !notes.is_empty();
+        for note in notes.into_iter().filter(|_| Instant::now() >= self.notes_resume_at) {
+            if self.noted.len() < NOTES_AT_ONCE && self.noted.insert(note.uid.clone()) {
+                let inbox = self.inbox.clone();
+                self.notes.spawn(async move {
+                    let _permit = inbox.context.requests.unhurried(&inbox.id.namespace).await;
+                    let is_current =
+                        inbox.state.lock().pods.get(&note.uid).is_some_and(|it| it.version == note.version);
+                    (note.uid.clone(), is_current && Box::pin(send(&inbox, note)).await.is_err())
+                });
+            }
+        }
+        has_any
+    }
+
+    /// A workload with no pods keeps no watch, so its copies are looked at only once, and when one has expired.
+    async fn delete_unused_copies(&mut self, before: &Record, record: &Record) -> Result<(), Failure> {
+        self.may_have_unused_copies |= before != record;
+        if self.may_have_unused_copies {
+            self.copies.follow_those_of(before).await?;
+        }
+        let read = self.sources.readings.values().flat_map(|reading| &reading.content).flat_map(Content::values);
+        let kept = record.copies().map(|(_, copy)| copy).chain(read.flat_map(|source| &source.copies));
+        // A reading that was refused half-way would only make its first copies again.
+        let is_whole = self.sources.readings.values().all(|reading| reading.content.is_ok());
+        if is_whole || self.copies.uids().len() > record.copies().count() + MAX_OBJECTS {
+            self.copies.delete_all_but(&kept.map(|copy| copy.uid.as_str()).collect()).await?;
+        }
+        self.may_have_unused_copies = false;
+        if self.sources.readings.is_empty() {
+            self.copies.stop_following();
+        }
+        Ok(())
+    }
+}
+
+/// A conflict unless the pod is still as the decision saw it.
+async fn send(inbox: &Inbox, Write { name, uid, version, condition, is_new_turn }: Write) -> Result<(), Failure> {
+    let namespace = &inbox.id.namespace;
+    let patch = json!({"metadata": {"uid": uid, "resourceVersion": version.to_string()}, "status": {"conditions": [condition]}});
+    let path = format!("/api/v1/namespaces/{namespace}/pods/{name}/status");
+    inbox.update_pod(&inbox.context.requests.send::<WatchedPod>(namespace, "PATCH", &path, patch).await?);
+    if is_new_turn {
+        tracing::debug!(pod = name, "gave a turn");
+        METRICS.turns.inc();
+    }
+    Ok(())
 }

@@ -290,12 +290,17 @@ impl<'a> Output<'a> {
 
     /// The answer, if the inputs have it yet.
     pub fn ask(&mut self, ask: Ask) -> Result<Option<&'a Answer>, RenderError> {
+        let answer = self.keep_asking(ask)?;
+        self.progress.unanswered += usize::from(answer.is_none());
+        Ok(answer)
+    }
+
+    /// The same, but the files do not wait for it.
+    pub fn keep_asking(&mut self, ask: Ask) -> Result<Option<&'a Answer>, RenderError> {
         self.spend(Effort { steps: 100 + ask.bytes() as u64 / 16, bytes: 1024 })?;
         let id = ask.id();
         self.progress.rendered.asks.push((id, ask));
-        let answer = self.inputs.answers.get(&id);
-        self.progress.unanswered += usize::from(answer.is_none());
-        Ok(answer)
+        Ok(self.inputs.answers.get(&id))
     }
 
     pub fn warn(&mut self, warning: impl FnOnce() -> String) {

@@ -140,25 +140,38 @@ impl Git {
 
 impl Source for Git {
     fn needs(&self, pod: &Pod, needs: &mut Needs) {
-        needs.asks.push(Planned::Git { url: self.url.clone() });
-        needs.objects.extend(self.auth.as_ref().map(|auth| auth.query(pod)));
-        needs.objects.extend(self.ca_bundle.as_ref().map(|bundle| bundle.query(pod)));
-        needs.objects.extend(self.ssh.iter().flat_map(|ssh| [ssh.private_key.query(pod), ssh.known_hosts.query(pod)]));
+        needs.asks.push(Planned::Git { url: self.url.clone(), revision: self.revision.clone() });
+        needs.credentials.extend(self.auth.as_ref().map(|auth| auth.query(pod)));
+        needs.credentials.extend(self.ca_bundle.as_ref().map(|bundle| bundle.query(pod)));
+        needs
+            .credentials
+            .extend(self.ssh.iter().flat_map(|ssh| [ssh.private_key.query(pod), ssh.known_hosts.query(pod)]));
     }
 
     fn render(&self, inputs: &Inputs, output: &mut Output) -> Result<(), RenderError> {
+        let recorded = inputs.recorded.as_deref();
+        let inputs = recorded.map_or(inputs, |recorded| &recorded.live);
         if let Some(auth) = &self.auth {
             output.spend(auth.effort(inputs)?)?;
         }
-        let fetch = Fetch {
+        let mut fetch = Fetch {
             url: self.url.clone(),
             revision: self.revision.clone(),
+            is_recorded: false,
             subdirectory: self.subdirectory.as_ref().map_or("", FilePath::as_str).into(),
             interval: self.interval,
             authorization: self.auth.as_ref().map(|auth| auth.header(inputs)).transpose()?,
             ca_bundle: self.ca_bundle.as_ref().map(|bundle| bundle.value(inputs)).transpose()?,
             ssh: self.ssh.as_ref().map(|ssh| ssh.login(inputs)).transpose()?,
         };
+        if let Some(recorded) = recorded {
+            let name = self.url.source_name(&self.revision);
+            let at = |commit: &String| Fetch { revision: commit.clone(), is_recorded: true, ..fetch.clone() };
+            let [wanted, standby] = [&recorded.commits, &recorded.standby].map(|commits| commits.get(&name).map(at));
+            // The poll goes on, to find the next commit.
+            let poll = wanted.map(|wanted| std::mem::replace(&mut fetch, wanted));
+            poll.into_iter().chain(standby).try_for_each(|other| output.keep_asking(Ask::Git(other)).map(drop))?;
+        }
         let Some(Answer::Tree(tree)) = output.ask(Ask::Git(fetch))? else { return Ok(()) };
         for entry in &tree.entries {
             let link_bytes = if entry.is_link { entry.data.len().min(MAX_PATH_BYTES) } else { 0 };

@@ -117,6 +117,7 @@ impl Selected {
 impl Source for Selected {
     fn needs(&self, pod: &Pod, needs: &mut Needs) {
         needs.objects.extend(self.queries(pod));
+        needs.annotations.extend(self.directory_annotation.clone());
     }
 
     /// Objects come in order of namespace and name, and the first to claim a path keeps it.

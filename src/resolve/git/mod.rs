@@ -271,8 +271,9 @@ impl Resolution for GitSubscription {
     }
 
     fn version(&self) -> Option<SourceVersion> {
-        let Fetch { url, revision, .. } = &self.poll.fetch;
-        Some(SourceVersion::new(format!("{url}#{revision}"), self.tree().map(|tree| tree.commit.clone())))
+        let Fetch { url, revision, is_recorded, .. } = &self.poll.fetch;
+        (!is_recorded)
+            .then(|| SourceVersion::new(url.source_name(revision), self.tree().map(|tree| tree.commit.clone())))
     }
 }
 

@@ -94,6 +94,7 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn pauses_are_minutes_long_and_double_unless_the_server_names_a_time() {
         let fetch = Fetch {
+            is_recorded: false,
             url: "https://git.example.com/a".parse().unwrap(),
             revision: "main".into(),
             subdirectory: String::new(),

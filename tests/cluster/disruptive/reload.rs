@@ -43,5 +43,5 @@ fn a_reload_waits_for_its_container_and_survives_a_restart_of_the_driver() {
     in_gate("(sleep 1; touch /tmp/go) >/dev/null 2>&1 &");
     space.running("web");
     assert_eq!(requests(&space, 1), ["POST / 127.0.0.1 - a"]);
-    eventually("the mark to go", || when(traces(), |traces| traces.iter().all(|trace| !trace.ends_with(".reload"))));
+    eventually("the mark to go", || when(traces(), |traces| traces.iter().all(|trace| !trace.ends_with(".state"))));
 }

@@ -15,7 +15,7 @@ fn helm(args: &[&str]) {
     cluster(&[&["run", "helm", "-n", "csi-projector"], args].concat());
 }
 
-fn uninstall() {
+pub fn uninstall() {
     helm(&["uninstall", "csi-projector"]);
     // After the tests that break the API server, the garbage collector may leave these running.
     for kind in ["replicasets", "pods"] {
@@ -150,6 +150,11 @@ fn from_the_last_release_and_back_no_reader_sees_a_gap_and_every_edit_lands() {
         [&old, &new].iter().for_each(|pod| pod.sees(&path, &format!("{last:06}")));
     }
     space.kubectl(&["delete", "pods", "--all"]);
+    // That release knows nothing of a volume's state file, which the next driver removes.
+    for pod in [&old, &new] {
+        eventually("the volumes to go", || when(pod.traces(), |traces| traces.iter().all(|it| it.ends_with(".state"))));
+    }
+    replace_driver(|| install(&[]));
     old.leaves_nothing();
     new.leaves_nothing();
 }

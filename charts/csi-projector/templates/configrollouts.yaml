@@ -1,0 +1,52 @@
+{{- if include "csi-projector.hasRollouts" . }}
+{{- $group := include "csi-projector.apiGroup" . -}}
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: configrollouts.{{ $group }}
+  labels: {{- include "csi-projector.labels" . | nindent 4 }}
+  # Its objects say what is stable and what is halted, which a new install must find again.
+  annotations: {helm.sh/resource-policy: keep, argocd.argoproj.io/sync-options: "Delete=false"}
+spec:
+  group: {{ $group }}
+  scope: Namespaced
+  names: {kind: ConfigRollout, plural: configrollouts, singular: configrollout}
+  versions:
+    - name: v1alpha1
+      served: true
+      storage: true
+      subresources: {status: {}}
+      additionalPrinterColumns:
+        - {name: State, type: string, jsonPath: .status.state}
+        - {name: Stable, type: integer, jsonPath: .status.stable}
+        - {name: Latest, type: integer, jsonPath: .status.latest}
+        - {name: Pods, type: string, jsonPath: .status.pods}
+        - {name: Message, type: string, jsonPath: .status.message}
+      schema:
+        openAPIV3Schema:
+          type: object
+          description: The revisions of one workload's configuration, and the verdicts on them. The controller makes it.
+          properties:
+            spec: {type: object}
+            status:
+              type: object
+              x-kubernetes-preserve-unknown-fields: true
+              properties:
+                state: {type: string, description: "Current, Progressing, Halted, or Stale if the sources cannot be copied."}
+                stable: {type: integer, description: The revision that a new pod gets.}
+                latest: {type: integer, description: The revision that the sources hold.}
+                pods: {type: string, description: "How many pods have the latest revision, of how many."}
+                message: {type: string}
+{{- range $role, $verbs := dict "view" (list "get" "list" "watch") "edit" (list "update" "patch") }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ include "csi-projector.name" $ }}-{{ $role }}
+  labels:
+    {{- include "csi-projector.labels" $ | nindent 4 }}
+    rbac.authorization.k8s.io/aggregate-to-{{ $role }}: "true"
+rules:
+  - {apiGroups: [{{ $group }}], resources: [configrollouts], verbs: {{ toJson $verbs }}}
+{{- end }}
+{{- end }}

@@ -1,0 +1,165 @@
+//! One workload's copies: which exist, making those that are lacking, and deleting those that no revision has.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashSet},
+    sync::Arc,
+};
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
+
+use super::{
+    fingerprint::{Fingerprint, digest},
+    inbox::Inbox,
+    requests::Failure,
+    sources::follow,
+};
+use crate::{
+    cluster::{Reader, Subscriber, Subscription, Watches},
+    model::{Data, Kind, Object, Query, Requirement, Select, Selector, names},
+    rollout::{CopyLocation, CopyRef, ORIGIN, Origin, Record, WORKLOAD_LABEL, WorkloadId},
+    task::Wakeup,
+};
+
+/// By name and not by uid, so that the copies which a restore brings back are found and deleted.
+pub(super) fn label_of(id: &WorkloadId) -> String {
+    let digest =
+        aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, format!("{} {}", id.namespace, id.title()).as_bytes());
+    digest.as_ref()[..16].iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+pub(super) struct Copies {
+    inbox: Arc<Inbox>,
+    watches: BTreeMap<CopyLocation, Subscription<Fingerprint>>,
+}
+
+impl Copies {
+    pub fn new(inbox: &Arc<Inbox>) -> Self {
+        Self { inbox: inbox.clone(), watches: BTreeMap::new() }
+    }
+
+    pub fn location(&self, source: &str) -> CopyLocation {
+        CopyLocation::of(source, &self.inbox.id.namespace, &self.inbox.context.options.namespace)
+    }
+
+    fn labels(&self) -> [(&'static str, String); 2] {
+        [(names::COPY, self.inbox.context.driver().into()), (WORKLOAD_LABEL, label_of(&self.inbox.id))]
+    }
+
+    pub async fn follow(&mut self, location: &CopyLocation) -> Result<(), Failure> {
+        if !self.watches.contains_key(location) {
+            let labels =
+                self.labels().map(|(key, value)| Requirement { key: key.into(), values: vec![value], negated: false });
+            let select = Select::Copies(Selector::new(labels.into()));
+            let query = Query { kind: location.kind, namespace: Some(location.namespace.clone()), select };
+            self.watches.insert(location.clone(), follow(&self.inbox, query).await?);
+        }
+        Ok(())
+    }
+
+    pub async fn follow_those_of(&mut self, record: &Record) -> Result<(), Failure> {
+        for location in BTreeSet::from_iter(record.copies().map(|(source, _)| self.location(source))) {
+            self.follow(&location).await?;
+        }
+        Ok(())
+    }
+
+    /// Brings the watch up to what has just been made there.
+    pub async fn catch_up(&self, location: &CopyLocation) -> Result<(), Failure> {
+        self.watches[location].read_as_driver().await.map_err(|error| Failure::Other(error.to_string()))
+    }
+
+    fn all(&self) -> impl Iterator<Item = (&CopyLocation, Arc<Fingerprint>)> {
+        self.watches
+            .iter()
+            .flat_map(|(location, watch)| watch.items().into_iter().flatten().map(move |copy| (location, copy)))
+    }
+
+    pub fn uids(&self) -> HashSet<String> {
+        self.all().map(|(_, copy)| copy.metadata.uid.clone()).collect()
+    }
+
+    /// One that the record has goes first, since equal content must keep its number.
+    pub fn find(
+        &self,
+        location: &CopyLocation,
+        source: &Fingerprint,
+        origin: &str,
+        recorded: &HashSet<&str>,
+    ) -> Option<CopyRef> {
+        let fits = |copy: &Arc<Fingerprint>| {
+            copy.is_immutable
+                && copy.digest == source.digest
+                && copy.metadata.deletion_timestamp.is_none()
+                && copy.metadata.annotations.get(ORIGIN).is_some_and(|text| text == origin)
+        };
+        let copy = self.watches[location]
+            .items()?
+            .into_iter()
+            .filter(fits)
+            .max_by_key(|it| recorded.contains(&*it.metadata.uid))?;
+        Some(CopyRef { name: copy.metadata.name.clone(), uid: copy.metadata.uid.clone() })
+    }
+
+    /// `Outdated` if the object no longer has the content that `source` stands for.
+    pub async fn make(
+        &self,
+        location: &CopyLocation,
+        (kind, source): (Kind, &Fingerprint),
+        origin: &Origin,
+        owner: &OwnerReference,
+    ) -> Result<CopyRef, Failure> {
+        let Inbox { context, id, .. } = &*self.inbox;
+        let namespace = Some(origin.namespace.clone()).filter(|namespace| !namespace.is_empty());
+        let query = Query { kind, namespace, select: Select::Name(origin.name.clone()) };
+        let tenant = context.budget.tenant(&id.namespace);
+        // It bounds how much data is in memory.
+        let _permit = tenant.downloads.acquire().await;
+        let once = Watches::<Object>::new(context.settings.clone());
+        let once = once.subscribe(Reader::Driver, query, &tenant, Subscriber::new(&Wakeup::default()));
+        once.read_as_driver().await.map_err(|error| Failure::Other(error.to_string()))?;
+        let object = once.items().and_then(|mut objects| objects.pop()).ok_or(Failure::Outdated)?;
+        let mut body = match &object.data {
+            Data::Withheld { why, .. } => return Err(Failure::Refused(why.clone())),
+            Data::Held(data) if digest(&object) == source.digest => location.body(data),
+            Data::Held(_) => return Err(Failure::Outdated),
+        };
+        body["metadata"] = json!({
+            "generateName": "csi-projector-copy-",
+            "labels": BTreeMap::from(self.labels()),
+            "annotations": {ORIGIN: origin.text()},
+            "ownerReferences": (location.namespace == id.namespace).then_some([owner]),
+        });
+        #[derive(serde::Deserialize)]
+        struct Made {
+            metadata: CopyRef,
+        }
+        context.requests.send(&id.namespace, "POST", &location.path(), body).await.map(|made: Made| made.metadata)
+    }
+
+    /// Of those that are followed. `kept` are uids.
+    pub async fn delete_all_but(&self, kept: &HashSet<&str>) -> Result<(), Failure> {
+        let is_unused =
+            |copy: &Fingerprint| !kept.contains(&*copy.metadata.uid) && copy.metadata.deletion_timestamp.is_none();
+        let unused: Vec<_> = self.all().filter(|(_, copy)| copy.is_immutable && is_unused(copy)).collect();
+        for (location, copy) in unused {
+            let (namespace, requests) = (&self.inbox.id.namespace, &self.inbox.context.requests);
+            let path = format!("{}/{}", location.path(), copy.metadata.name);
+            match requests.send::<IgnoredAny>(namespace, "DELETE", &path, only_if(&copy.metadata.uid)).await {
+                Ok(_) | Err(Failure::Outdated) => {}
+                Err(failure) => return Err(failure),
+            }
+        }
+        Ok(())
+    }
+
+    pub fn stop_following(&mut self) {
+        self.watches.clear();
+    }
+}
+
+/// The body of a deletion.
+pub(super) fn only_if(uid: &str) -> Value {
+    json!({"preconditions": {"uid": uid}})
+}

@@ -1,0 +1,157 @@
+//! The ConfigRollout: how a record is named, made, read and written.
+
+use std::sync::Arc;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{
+    inbox::{Inbox, version_of},
+    requests::Failure,
+};
+use crate::{
+    model::{Condition, names, short_digest},
+    rollout::{Record, State, Summary, WorkloadId, owner_of},
+};
+
+#[derive(Clone)]
+pub(super) struct Stored {
+    pub workload: WorkloadId,
+    pub name: String,
+    pub uid: String,
+    pub version: u64,
+    pub owner: Option<OwnerReference>,
+    pub record: Arc<Record>,
+    pub summary: Summary,
+    generation: Option<i64>,
+    /// Whether its status is about that generation.
+    pub is_observed: bool,
+    conditions: Vec<Condition>,
+}
+
+pub(super) fn resource(driver: &str) -> ApiResource {
+    ApiResource::from_gvk(&GroupVersionKind::gvk(&names::api_group(driver), "v1alpha1", "ConfigRollout"))
+}
+
+/// Such as `deployment-web`. With a `suffix` it is one that no other workload has.
+fn name_for(id: &WorkloadId, suffix: Option<&str>) -> String {
+    let plain = format!("{}-{}", id.kind.to_lowercase(), id.name);
+    match (names::object(&plain), suffix) {
+        (Ok(name), None) => name,
+        _ => {
+            let start: String =
+                plain.chars().filter(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || *c == '-').take(200).collect();
+            let digest = short_digest(&format!("{} {}", id.title(), suffix.unwrap_or_default()));
+            format!("{start}-{digest}").trim_start_matches('-').into()
+        }
+    }
+}
+
+impl Stored {
+    /// Whose it is comes from its status, which only the controller writes. `None` for one that nobody owns.
+    pub fn read(object: DynamicObject) -> Option<Self> {
+        let status = &object.data["status"];
+        let owner = owner_of(&object.metadata);
+        let of_status = status["workload"].as_str().and_then(|title| title.split_once('/'));
+        let (kind, name) = of_status.or(owner.as_ref().map(|owner| (&*owner.kind, &*owner.name)))?;
+        let record = Option::<Record>::deserialize(status).inspect_err(|error| {
+            tracing::warn!(%error, name = object.metadata.name, "cannot understand a ConfigRollout; it starts again");
+        });
+        Some(Self {
+            workload: WorkloadId {
+                namespace: object.metadata.namespace.clone()?,
+                kind: kind.into(),
+                name: name.into(),
+            },
+            name: object.metadata.name.clone()?,
+            uid: object.metadata.uid.clone()?,
+            version: version_of(&object.metadata),
+            record: record.ok().flatten().unwrap_or_default().into(),
+            summary: Summary::deserialize(status).unwrap_or_default(),
+            generation: object.metadata.generation,
+            is_observed: status["observedGeneration"].as_i64() == object.metadata.generation,
+            conditions: Vec::deserialize(&status["conditions"]).unwrap_or_default(),
+            owner,
+        })
+    }
+}
+
+impl Inbox {
+    fn records_path(&self) -> String {
+        format!("/apis/{}/namespaces/{}/configrollouts", resource(self.context.driver()).api_version, self.id.namespace)
+    }
+
+    async fn send_record(&self, method: &str, path: &str, body: Value) -> Result<DynamicObject, Failure> {
+        self.context.requests.send(&self.id.namespace, method, &(self.records_path() + path), body).await
+    }
+
+    /// Gives the workload a record that it owns. One of its name with no owner, as a restore leaves it, is taken over.
+    pub async fn own_record(&self, owner: &OwnerReference) -> Result<(), Failure> {
+        let known = self.state.lock().record.clone();
+        let object = match known {
+            Some(known) if known.owner.as_ref().is_some_and(|it| it.uid == owner.uid) => return Ok(()),
+            Some(known) => self.adopt_record(&known.name, known.version, owner).await,
+            None => self.create_record(owner).await,
+        };
+        Stored::read(object?).into_iter().for_each(|stored| self.put_record(stored));
+        Ok(())
+    }
+
+    async fn adopt_record(&self, name: &str, version: u64, owner: &OwnerReference) -> Result<DynamicObject, Failure> {
+        let patch = json!({"metadata": {"resourceVersion": version.to_string(), "ownerReferences": [owner]}});
+        self.send_record("PATCH", &format!("/{name}"), patch).await
+    }
+
+    async fn create_record(&self, owner: &OwnerReference) -> Result<DynamicObject, Failure> {
+        let ApiResource { api_version, kind, .. } = resource(self.context.driver());
+        for name in [name_for(&self.id, None), name_for(&self.id, Some(&owner.uid))] {
+            let metadata = json!({"name": name, "ownerReferences": [owner]});
+            match self
+                .send_record("POST", "", json!({"apiVersion": api_version, "kind": kind, "metadata": metadata}))
+                .await
+            {
+                Err(Failure::Outdated) => {}
+                outcome => return outcome,
+            }
+            let other = self.send_record("GET", &format!("/{name}"), Value::Null).await?;
+            match Stored::read(other.clone()) {
+                None => return self.adopt_record(&name, version_of(&other.metadata), owner).await,
+                Some(stored) if stored.workload == *self.id => return Ok(other),
+                Some(_) => {}
+            }
+        }
+        Err(Failure::Other("other workloads' ConfigRollouts have its names; delete those".into()))
+    }
+
+    /// A conflict unless the ConfigRollout is still as `stored` has it.
+    pub async fn write_record(&self, stored: &Stored, record: &Record, summary: &Summary) -> Result<(), Failure> {
+        // As Flux and Argo CD read them.
+        let condition = |(r#type, states): (&str, &[State])| {
+            let status = if states.contains(&summary.state) { "True" } else { "False" }.into();
+            let (reason, message) = (format!("{:?}", summary.state), summary.message.clone());
+            let shown = stored.conditions.iter().find(|each| each.r#type == r#type);
+            Condition { r#type: r#type.into(), status, reason, message, last_transition_time: None }.dated(shown)
+        };
+        let conditions: [(_, &[_]); 3] = [
+            ("Ready", &[State::Current]),
+            ("Reconciling", &[State::Progressing]),
+            ("Stalled", &[State::Stale, State::Halted]),
+        ];
+        let mut status = json!({
+            "workload": self.id.title(), "observedGeneration": stored.generation, "conditions": conditions.map(condition),
+        });
+        for (field, value) in [json!(record), json!(summary)].iter().filter_map(Value::as_object).flatten() {
+            status[field] = value.clone();
+        }
+        let ApiResource { api_version, kind, .. } = resource(self.context.driver());
+        let metadata = json!({"name": stored.name, "uid": stored.uid, "resourceVersion": stored.version.to_string()});
+        let body = json!({"apiVersion": api_version, "kind": kind, "metadata": metadata, "status": status});
+        let written = self.send_record("PUT", &format!("/{}/status", stored.name), body).await?;
+        // It may have been deleted meanwhile.
+        let is_known = self.state.lock().record.is_some();
+        Stored::read(written).filter(|_| is_known).into_iter().for_each(|stored| self.put_record(stored));
+        Ok(())
+    }
+}

@@ -1,0 +1,82 @@
+//! Rules 3 to 5: whether one pod has passed, has failed, or was broken anyway.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::{Assignment, Member, Presence, Stage, member::bounded, record::Failure};
+
+const BROKEN_AFTER: Duration = Duration::from_mins(1);
+/// Of a driver's message, in the record and on other pods.
+const MAX_WHY: usize = 1200;
+
+impl Member {
+    fn settle(&self) -> Duration {
+        self.blueprint.terms.settle.max(self.blueprint.probes.to_fail)
+    }
+
+    /// Every time here is the node's own. The Lease shows that its kubelet would have reported a fault.
+    pub(super) fn has_passed(&self, assignment: &Assignment) -> bool {
+        let has_settled = || {
+            let heartbeat = self.heartbeat?;
+            let starts = [self.readiness_since, self.probes_begin, Some(heartbeat.alive_since)];
+            let since = starts.into_iter().flatten().map(bounded).fold(self.loaded_at()?, Timestamp::max);
+            Some(since + self.settle() <= heartbeat.renewed_at)
+        };
+        match self.presence {
+            Presence::Present => self.is_ready && (assignment.has_passed || has_settled() == Some(true)),
+            _ => assignment.has_passed,
+        }
+    }
+
+    pub(super) fn failure(&self, assignment: &Assignment, now: Timestamp) -> Option<Failure> {
+        let stage = self.answer().map(|report| &report.stage);
+        let why = match stage {
+            _ if self.presence == Presence::Failed => "its containers failed".into(),
+            _ if self.presence != Presence::Present || self.has_lost_sandbox || self.own_choice().is_some() => {
+                return None;
+            }
+            Some(Stage::Invalid(why) | Stage::Failed(why)) => why[..why.floor_char_boundary(MAX_WHY)].into(),
+            _ if self.restarts > assignment.most_restarts => {
+                format!("its container {:?} restarted", self.last_restarted)
+            }
+            _ if self.has_lapsed(now) => "it stopped being Ready".into(),
+            _ if self.has_passed(assignment) => return None,
+            _ => self.lateness(now)?.into(),
+        };
+        Some(Failure { pod: self.name.clone(), why, is_invalid: matches!(stage, Some(Stage::Invalid(_))) })
+    }
+
+    /// One lapse is forgiven if the next probes end it.
+    fn has_lapsed(&self, now: Timestamp) -> bool {
+        let history = &self.history;
+        history.lapses > 1 || history.lapse_since.is_some_and(|at| at + self.blueprint.probes.to_recover <= now)
+    }
+
+    fn lateness(&self, now: Timestamp) -> Option<&'static str> {
+        let (terms, probes) = (self.blueprint.terms, self.blueprint.probes);
+        let (since, why) = match self.history.well_since {
+            Some(since) => (since + probes.delay + self.settle(), "its node's Lease was not renewed by the deadline"),
+            None => (self.history.assigned_at, "it had not reloaded and become Ready by the deadline"),
+        };
+        (since + terms.deadline <= now).then_some(why)
+    }
+
+    /// One that went down later counts too, once it has had the whole deadline. It would stop every change otherwise.
+    pub(super) fn is_broken(&self, edited_at: Timestamp, now: Timestamp) -> bool {
+        let is_long = |since: Timestamp| {
+            since + BROKEN_AFTER <= edited_at || since + self.blueprint.terms.deadline.max(BROKEN_AFTER) <= now
+        };
+        self.history.down_since.is_some_and(is_long)
+    }
+
+    /// Whether what it went back from can no longer show in its probes. One that cannot get there must not stop the fix.
+    pub(super) fn has_recovered(&self, now: Timestamp) -> bool {
+        let since = self.history.well_since.zip(self.loaded_at()).map(|(seen_at, loaded_at)| seen_at.min(loaded_at));
+        let has_failed =
+            self.answer().is_some_and(|report| matches!(report.stage, Stage::Failed(_) | Stage::Invalid(_)));
+        let is_stuck =
+            has_failed || (since.is_none() && self.history.assigned_at + self.blueprint.terms.deadline <= now);
+        self.is_up() && (is_stuck || since.is_some_and(|since| since + self.blueprint.probes.to_fail <= now))
+    }
+}
