@@ -6,6 +6,7 @@ mod floor;
 mod git;
 #[path = "../../tests/support/git.rs"]
 mod git_server;
+mod halts;
 mod node;
 mod observer;
 mod publish;
@@ -52,6 +53,7 @@ enum Part {
     Size,
     Restart,
     Pods,
+    Halts,
     Rollouts,
     Fleet,
     RelayedFleet,
@@ -76,6 +78,7 @@ impl Part {
             Self::Size => &[scale::large_objects],
             Self::Restart => &[scale::restarts],
             Self::Pods => &[publish::hundred_pods],
+            Self::Halts => &[halts::pod_start, halts::hundred_pods],
             Self::Rollouts => &[rollouts::turns],
             Self::Fleet => &[fleet::reconnect],
         }

@@ -214,6 +214,7 @@ fn main() -> ExitCode {
     println!("{reads} reads saw {versions} new versions: {torn} torn, {empty} empty, {backward} backward");
     println!("the last edit reached all {LASTING_PODS} lasting pods, and its reload the {KINDS} that have one");
     println!("{} bad changes each reached at most {} of 3 pods", rolled.bad_changes, rolled.widest);
+    println!("{} pods were replaced during their halts", rolled.replaced_pods);
     println!("{} good changes, of which {} were halted", rolled.good_changes, rolled.halted_wrongly);
     println!("mounts, records, tokens and directories left: {} {leaked:?}", leaked.len());
     println!("watches and objects left in the relay: {relayed:?}");

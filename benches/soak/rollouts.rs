@@ -1,9 +1,8 @@
-//! A Deployment that is given a bad change and a good one by turns.
+//! A Deployment that is given a bad change and a good one by turns. Its pods are replaced during each halt.
 
 use std::{
     collections::BTreeSet,
     fs,
-    path::PathBuf,
     thread::sleep,
     time::{Duration, Instant},
 };
@@ -19,6 +18,7 @@ pub struct Outcome {
     pub bad_changes: u64,
     /// The most pods that one of those reached.
     pub widest: usize,
+    pub replaced_pods: u64,
     pub good_changes: u64,
     /// Good ones that failed a trial.
     pub halted_wrongly: u64,
@@ -26,8 +26,6 @@ pub struct Outcome {
 
 pub struct Rollouts {
     space: Namespace,
-    /// Each pod's file, on the node, since its container may be down.
-    keys: Vec<PathBuf>,
 }
 
 /// The lines before `wait`'s verdict may tell of an earlier change.
@@ -50,13 +48,28 @@ impl Rollouts {
             json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "web"}, "spec": spec});
         space.apply(&[config_map("app", json!({"key": "good-0"})), deployment]);
         space.kubectl(&["rollout", "status", "deployment/web"]);
-        let uids = space.kubectl(&["get", "pods", "-o", "jsonpath={.items[*].metadata.uid}"]);
-        let key = |uid| on_node1(&format!("{}/pods/{uid}/volumes/kubernetes.io~csi/v-live/mount/key", kubelet_root()));
-        Self { keys: uids.split(' ').map(key).collect(), space }
+        let rollouts = Self { space };
+        assert_eq!(rollouts.roll_out("good-0"), (REPLICAS, true));
+        rollouts
     }
 
-    fn holders(&self, value: &str) -> BTreeSet<usize> {
-        (0..REPLICAS).filter(|pod| fs::read_to_string(&self.keys[*pod]).is_ok_and(|key| key == value)).collect()
+    /// By uid. The files are read on the node, since a container may be down.
+    fn holders(value: &str) -> BTreeSet<String> {
+        let pods = on_node1(&format!("{}/pods", kubelet_root()));
+        let key = |uid: &String| fs::read_to_string(pods.join(uid).join("volumes/kubernetes.io~csi/v-live/mount/key"));
+        names_in(&pods).into_iter().filter(|uid| key(uid).is_ok_and(|key| key == value)).collect()
+    }
+
+    /// Gives those of the new pods that had `value` by the time that all were Ready.
+    fn replace_pods(&self, value: &str) -> usize {
+        let old = names_in(&on_node1(&format!("{}/pods", kubelet_root())));
+        let mut reached = BTreeSet::new();
+        eventually("a deletion", || self.space.try_kubectl(&["delete", "pods", "--all", "--timeout=30s"], ""));
+        eventually("the new pods", || {
+            reached.extend(Self::holders(value).into_iter().filter(|uid| !old.contains(uid)));
+            self.all_are_ready()
+        });
+        reached.len()
     }
 
     /// Makes the edit, and gives the pods that had it by the time that `wait` has a verdict, and whether it passed.
@@ -75,7 +88,7 @@ impl Rollouts {
             let mut look_until = None;
             // For a while longer, in case a further pod gets a turn.
             while look_until.is_none_or(|until| Instant::now() < until) {
-                reached.extend(self.holders(value));
+                reached.extend(Self::holders(value));
                 if waiting.is_finished() {
                     look_until.get_or_insert(Instant::now() + Duration::from_secs(10));
                 }
@@ -96,9 +109,11 @@ impl Rollouts {
         while Instant::now() < end {
             eventually("every pod to be Ready", || self.all_are_ready());
             outcome.bad_changes += 1;
-            let (reached, has_passed) = self.roll_out(&format!("bad-{}", outcome.bad_changes));
+            let bad = format!("bad-{}", outcome.bad_changes);
+            let (reached, has_passed) = self.roll_out(&bad);
             assert!(!has_passed, "a bad change has passed");
-            outcome.widest = outcome.widest.max(reached);
+            outcome.widest = outcome.widest.max(reached + self.replace_pods(&bad));
+            outcome.replaced_pods += REPLICAS as u64;
             outcome.good_changes += 1;
             let (reached, has_passed) = self.roll_out(&format!("good-{}", outcome.good_changes));
             assert!(!has_passed || reached == REPLICAS, "wait passed a change that only {reached} pods have");
