@@ -58,8 +58,8 @@ pub struct Budget {
     /// Its lock also guards each tenant's own sum.
     used: Mutex<u64>,
     tenants: Mutex<WeakMap<(String, Purpose), Tenant>>,
-    /// Turns for the tenants' blocking work.
-    turns: Arc<Semaphore>,
+    /// Permits for the tenants' blocking work.
+    permits: Arc<Semaphore>,
     /// How much has been given back since the heap was last trimmed.
     freed: AtomicU64,
     has_freed_much: Wakeup,
@@ -88,7 +88,7 @@ pub struct Tenant {
 }
 
 /// The right to one of the tenants' blocking threads.
-pub struct Turn {
+pub struct Permit {
     _permits: [Result<OwnedSemaphorePermit, AcquireError>; 2],
 }
 
@@ -106,7 +106,7 @@ impl Budget {
             namespace,
             used: Mutex::new(0),
             tenants: Mutex::default(),
-            turns: Arc::new(Semaphore::new(NODE_THREADS)),
+            permits: Arc::new(Semaphore::new(NODE_THREADS)),
             freed: AtomicU64::new(0),
             has_freed_much: Wakeup::default(),
         })
@@ -156,22 +156,22 @@ impl Tenant {
     pub const DOWNLOADS: u64 = 8;
 
     /// Waits for a blocking thread. Safe to cancel.
-    pub async fn turn(&self) -> Turn {
-        let tenants_turn = self.threads.clone().acquire_owned().await;
-        let nodes_turn = self.budget.turns.clone().acquire_owned().await;
-        Turn { _permits: [tenants_turn, nodes_turn] }
+    pub async fn permit(&self) -> Permit {
+        let tenants_permit = self.threads.clone().acquire_owned().await;
+        let nodes_permit = self.budget.permits.clone().acquire_owned().await;
+        Permit { _permits: [tenants_permit, nodes_permit] }
     }
 
-    /// Runs `work` on a blocking thread, in its turn.
+    /// Runs `work` on a blocking thread, with a permit.
     pub async fn blocking<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
-        self.turn().await.run(work).await
+        self.permit().await.run(work).await
     }
 
     /// The same, for a reload.
     pub async fn blocking_reload<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
-        let turn = self.reloads.clone().acquire_owned().await;
+        let permit = self.reloads.clone().acquire_owned().await;
         blocking(move || {
-            let _turn = turn;
+            let _permit = permit;
             work()
         })
         .await
@@ -216,11 +216,11 @@ impl Tenant {
     }
 }
 
-impl Turn {
-    /// The turn lasts until the work ends, even if the caller has gone.
+impl Permit {
+    /// The permit lasts until the work ends, even if the caller has gone.
     pub async fn run<T: Send + 'static>(self, work: impl FnOnce() -> T + Send + 'static) -> T {
         blocking(move || {
-            let _turn = self;
+            let _permit = self;
             work()
         })
         .await

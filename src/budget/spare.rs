@@ -9,7 +9,7 @@ use super::{Charge, Exceeded, Tenant};
 
 pub(super) struct Spare {
     state: Mutex<State>,
-    turn: Arc<tokio::sync::Mutex<()>>,
+    permit: Arc<tokio::sync::Mutex<()>>,
 }
 
 struct State {
@@ -26,10 +26,10 @@ pub struct Stake {
     bytes: u64,
 }
 
-/// The turn to use the spare room.
+/// The permit to use the spare room.
 pub struct Loan {
     spare: Arc<Spare>,
-    _turn: OwnedMutexGuard<()>,
+    _permit: OwnedMutexGuard<()>,
 }
 
 impl Tenant {
@@ -38,7 +38,7 @@ impl Tenant {
         let mut known = self.spare.lock();
         let spare = known.upgrade().unwrap_or_else(|| {
             let state = State { charge: self.charge(), stakes: BTreeMap::new(), lent: 0 };
-            Arc::new(Spare { state: Mutex::new(state), turn: Arc::default() })
+            Arc::new(Spare { state: Mutex::new(state), permit: Arc::default() })
         });
         *known = Arc::downgrade(&spare);
         *spare.state.lock().stakes.entry(0).or_default() += 1;
@@ -86,10 +86,10 @@ impl Stake {
         state.charge.bytes() < state.wanted()
     }
 
-    /// Waits for the turn. Safe to cancel.
+    /// Waits for the permit. Safe to cancel.
     pub fn borrow(&self) -> impl Future<Output = Loan> + use<> {
         let spare = self.spare.clone();
-        async move { Loan { _turn: spare.turn.clone().lock_owned().await, spare } }
+        async move { Loan { _permit: spare.permit.clone().lock_owned().await, spare } }
     }
 }
 

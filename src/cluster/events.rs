@@ -91,7 +91,7 @@ impl Events {
             }
             if backlog > 0 {
                 backlog -= 1;
-                self.paces.writes.turn(&namespace).await;
+                self.paces.writes.slot(&namespace).await;
             }
             if let Err(fault) = self.send(&path, event).await {
                 tracing::warn!(namespace, %fault, "cannot post an event");
@@ -112,7 +112,7 @@ impl Events {
         let mut backoff = Backoff::default();
         let mut failures = 0;
         loop {
-            self.wait_for_turn().await;
+            self.wait_for_slot().await;
             let Err(fault) = self.api.create(path, event.clone()).await else { return Ok(()) };
             match fault {
                 // An event about an outage has to wait for the outage to end.
@@ -126,7 +126,7 @@ impl Events {
         }
     }
 
-    async fn wait_for_turn(&self) {
+    async fn wait_for_slot(&self) {
         let mut next_at = self.next_at.lock().await;
         sleep_until(*next_at).await;
         *next_at = Instant::now() + PAUSE;

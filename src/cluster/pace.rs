@@ -23,7 +23,7 @@ const CROWD: usize = 8;
 pub struct Paces {
     /// For the list that a broken watch begins with.
     lists: Pace,
-    /// For the watch's own request. A server that has stalled answers the lists of many turns at once.
+    /// For the watch's own request. A server that has stalled answers the lists of many slots at once.
     watches: Pace,
     /// For conditions and events, while the node catches up.
     pub writes: Pace,
@@ -57,16 +57,16 @@ impl Paces {
     /// For the watch of the node's pods, or of the node.
     pub async fn own_watch(&self, step: Step) {
         self.was_cut_off.store(true, Relaxed);
-        self.of(step).urgent_turn().await;
+        self.of(step).urgent_slot().await;
     }
 
     /// For the watch of a volume's source.
     pub async fn watch(&self, step: Step, namespace: &str) {
         self.was_cut_off.fetch_and(self.has_waiters(), Relaxed);
-        self.of(step).turn(namespace).await;
+        self.of(step).slot(namespace).await;
     }
 
-    /// Such a watch needs no turn. But it counts as waiting until this is dropped, since all nodes have news of it at once.
+    /// Such a watch needs no slot. But it counts as waiting until this is dropped, since all nodes have news of it at once.
     pub fn wait_for_controller(&self) -> Arc<()> {
         self.without_controller.clone()
     }
@@ -92,7 +92,7 @@ impl Paces {
     }
 }
 
-/// Gives out turns on a fixed beat, whose phase differs from node to node. There is no burst after a quiet time.
+/// Gives out slots on a fixed beat, whose phase differs from node to node. There is no burst after a quiet time.
 ///
 /// A waiter queues in its namespace, then among the namespaces' first waiters, and then for the beat. An urgent one
 /// skips the first two.
@@ -110,15 +110,15 @@ impl Pace {
     }
 
     /// Namespaces get theirs in rotation. Safe to cancel.
-    pub async fn turn(&self, namespace: &str) {
+    pub async fn slot(&self, namespace: &str) {
         let of_namespace = self.of_namespaces.lock().get_or_insert_with(namespace.into(), Queue::default);
         let _first_of_namespace = of_namespace.lock().await;
         let _first_of_node = self.of_node.lock().await;
-        self.urgent_turn().await;
+        self.urgent_slot().await;
     }
 
-    /// Waits for other urgent turns, and for one ordinary turn at most. Safe to cancel.
-    pub async fn urgent_turn(&self) {
+    /// Waits for other urgent slots, and for one ordinary slot at most. Safe to cancel.
+    pub async fn urgent_slot(&self) {
         let _next = self.for_beat.lock().await;
         let beats = self.start.elapsed().div_duration_f64(self.period).floor();
         sleep_until(self.start + self.period.mul_f64(beats + 1.0)).await;
@@ -141,14 +141,14 @@ mod tests {
     use super::*;
 
     #[tokio::test(start_paused = true)]
-    async fn turns_keep_the_beat_and_no_namespace_waits_for_all_of_anothers() {
+    async fn slots_keep_the_beat_and_no_namespace_waits_for_all_of_anothers() {
         let pace = Pace::new(Instant::now(), Duration::from_millis(500));
         sleep(Duration::from_secs(60)).await;
         let order = Mutex::new(Vec::new());
         let wait = async |name: &'static str| {
             match name {
-                "urgent" => pace.urgent_turn().await,
-                _ => pace.turn(name).await,
+                "urgent" => pace.urgent_slot().await,
+                _ => pace.slot(name).await,
             }
             order.lock().push((name, Instant::now()));
         };

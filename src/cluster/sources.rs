@@ -267,7 +267,7 @@ impl Sources {
         self.objects.iter().any(is_unanswered)
     }
 
-    /// Whether some watch waits for its turn to open again.
+    /// Whether some watch waits for a slot to open again.
     pub fn is_queued(&self) -> bool {
         self.objects.iter().any(Subscription::is_queued)
     }

@@ -80,7 +80,7 @@ impl Runtime {
 
     /// `id` comes from [`Self::find`].
     pub async fn exec(&self, id: &str, exec: &Exec, tenant: &Tenant) -> Result<Exit, RuntimeError> {
-        let _turn = tenant.commands.acquire().await;
+        let _permit = tenant.commands.acquire().await;
         let request = ExecSyncRequest {
             container_id: id.into(),
             cmd: exec.command.clone(),

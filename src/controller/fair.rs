@@ -1,4 +1,4 @@
-//! Shares a few turns out between callers' addresses. Whoever has used the least time of late goes first, so an API
+//! Shares a few permits out between callers' addresses. Whoever has used the least time of late goes first, so an API
 //! server's quick requests pass a stranger's slow ones, though nothing else tells the two apart.
 
 use std::{
@@ -13,8 +13,8 @@ use tokio::{sync::oneshot, time::Instant};
 
 /// Time that was used this long ago counts half.
 const HALF_LIFE: Duration = Duration::from_secs(30);
-/// What a turn counts as while it lasts.
-const TURN_UNDER_WAY: Duration = Duration::from_millis(100);
+/// What a permit counts as while it lasts.
+const PERMIT_UNDER_WAY: Duration = Duration::from_millis(100);
 
 pub struct Fair(Arc<Mutex<State>>);
 
@@ -27,11 +27,11 @@ struct State {
 struct Caller {
     used: Duration,
     used_at: Instant,
-    turns: u32,
-    waiters: VecDeque<oneshot::Sender<Turn>>,
+    permits: u32,
+    waiters: VecDeque<oneshot::Sender<Permit>>,
 }
 
-pub struct Turn {
+pub struct Permit {
     /// `None` if nobody took it.
     state: Option<Arc<Mutex<State>>>,
     address: IpAddr,
@@ -45,39 +45,40 @@ impl Caller {
 }
 
 impl Fair {
-    pub fn new(turns: usize, most_for_one: u32) -> Self {
-        Self(Arc::new(Mutex::new(State { free: turns, most_for_one, callers: HashMap::new() })))
+    pub fn new(permits: usize, most_for_one: u32) -> Self {
+        Self(Arc::new(Mutex::new(State { free: permits, most_for_one, callers: HashMap::new() })))
     }
 
     /// Safe to cancel.
-    pub async fn turn(&self, address: IpAddr) -> Option<Turn> {
-        let (waiter, turn) = oneshot::channel();
+    pub async fn permit(&self, address: IpAddr) -> Option<Permit> {
+        let (waiter, permit) = oneshot::channel();
         {
             let mut state = self.0.lock();
-            let new = || Caller { used: Duration::ZERO, used_at: Instant::now(), turns: 0, waiters: VecDeque::new() };
+            let new = || Caller { used: Duration::ZERO, used_at: Instant::now(), permits: 0, waiters: VecDeque::new() };
             let waiters = &mut state.callers.entry(address).or_insert_with(new).waiters;
             waiters.retain(|waiter| !waiter.is_closed());
             waiters.push_back(waiter);
             state.give_out(&self.0);
         }
-        turn.await.ok()
+        permit.await.ok()
     }
 }
 
 impl State {
     fn give_out(&mut self, this: &Arc<Mutex<Self>>) {
-        self.callers.retain(|_, it| it.turns > 0 || !it.waiters.is_empty() || it.used_at.elapsed() < 4 * HALF_LIFE);
+        self.callers.retain(|_, it| it.permits > 0 || !it.waiters.is_empty() || it.used_at.elapsed() < 4 * HALF_LIFE);
         while self.free > 0 {
             let waiting =
-                self.callers.iter_mut().filter(|(_, it)| !it.waiters.is_empty() && it.turns < self.most_for_one);
-            let Some((address, caller)) = waiting.min_by_key(|(_, it)| it.used() + TURN_UNDER_WAY * it.turns) else {
+                self.callers.iter_mut().filter(|(_, it)| !it.waiters.is_empty() && it.permits < self.most_for_one);
+            let Some((address, caller)) = waiting.min_by_key(|(_, it)| it.used() + PERMIT_UNDER_WAY * it.permits)
+            else {
                 return;
             };
-            let turn = Turn { state: Some(this.clone()), address: *address, since: Instant::now() };
-            match caller.waiters.pop_front().map(|waiter| waiter.send(turn)) {
+            let permit = Permit { state: Some(this.clone()), address: *address, since: Instant::now() };
+            match caller.waiters.pop_front().map(|waiter| waiter.send(permit)) {
                 Some(Err(mut unwanted)) => unwanted.state = None,
                 _ => {
-                    caller.turns += 1;
+                    caller.permits += 1;
                     self.free -= 1;
                 }
             }
@@ -85,13 +86,13 @@ impl State {
     }
 }
 
-impl Drop for Turn {
+impl Drop for Permit {
     fn drop(&mut self) {
         let Some(this) = self.state.take() else { return };
         let mut state = this.lock();
         if let Some(caller) = state.callers.get_mut(&self.address) {
             (caller.used, caller.used_at) = (caller.used() + self.since.elapsed(), Instant::now());
-            caller.turns -= 1;
+            caller.permits -= 1;
         }
         state.free += 1;
         state.give_out(&this);
@@ -106,10 +107,10 @@ mod tests {
     use super::*;
 
     #[tokio::test(start_paused = true)]
-    async fn a_burst_of_quick_requests_waits_for_one_slow_turn_at_most_however_many_strangers_queue() {
+    async fn a_burst_of_quick_requests_waits_for_one_slow_permit_at_most_however_many_strangers_queue() {
         let fair = Fair::new(4, 3);
         let work = async |caller: u8, millis| {
-            let _turn = fair.turn([10, 0, 0, caller].into()).await;
+            let _permit = fair.permit([10, 0, 0, caller].into()).await;
             sleep(Duration::from_millis(millis)).await;
         };
         let strangers = join_all((0..1000).map(|i| work(1 + (i % 20) as u8, 2000)));
@@ -123,10 +124,10 @@ mod tests {
             _ = strangers => unreachable!(),
             waited = burst => assert!(waited < Duration::from_secs(2), "{waited:?}"),
         }
-        // Those that gave up have left their turns, and one caller never has them all.
-        let own = join_all([1, 1, 1, 2].map(|caller| fair.turn([10, 0, 0, caller].into())));
-        let mut turns = timeout(Duration::from_secs(1), own).await.unwrap();
-        turns.pop();
-        assert!(timeout(Duration::from_secs(1), fair.turn([10, 0, 0, 1].into())).await.is_err());
+        // Those that gave up have left their permits, and one caller never has them all.
+        let own = join_all([1, 1, 1, 2].map(|caller| fair.permit([10, 0, 0, caller].into())));
+        let mut permits = timeout(Duration::from_secs(1), own).await.unwrap();
+        permits.pop();
+        assert!(timeout(Duration::from_secs(1), fair.permit([10, 0, 0, 1].into())).await.is_err());
     }
 }

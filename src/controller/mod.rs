@@ -1,14 +1,14 @@
 //! The controller: it serves the webhooks and the relay, keeps their certificate, and runs the rollouts.
 
 mod certificate;
+mod external_checks;
 mod fair;
-mod keeper;
 mod lease;
 mod metrics;
-mod outside;
 mod relay_port;
 mod review;
 mod rollouts;
+mod rotator;
 mod server;
 
 use std::time::Duration;
@@ -49,9 +49,9 @@ pub async fn run(
     }
     let rolling = options.admission.rollouts.then(|| rollouts::start(options.clone(), config, stopped()));
     let ControllerOptions { name, namespace, admission, .. } = options;
-    let keeper = keeper::CertificateRotator::new(&client, name, &namespace, tls);
+    let rotator = rotator::CertificateRotator::new(&client, name, &namespace, tls);
     let reviewer = review::Reviewer::new(admission, client);
-    let serve = async { tokio::join!(keeper.run(), server::serve(listener, latest_tls, reviewer)) };
+    let serve = async { tokio::join!(rotator.run(), server::serve(listener, latest_tls, reviewer)) };
     let stop = async {
         stopping.await;
         tracing::info!("stopping");

@@ -1,4 +1,4 @@
-//! Reads an AdmissionReview and writes its answer. Each address has its own turns, and within it each namespace.
+//! Reads an AdmissionReview and writes its answer. Each address has its own permits, and within it each namespace.
 
 use std::{
     cell::{Cell, RefCell},
@@ -21,7 +21,7 @@ use tokio::{
     time::{Instant, timeout, timeout_at},
 };
 
-use super::{fair::Fair, outside};
+use super::{external_checks, fair::Fair};
 use crate::{
     config::AdmissionOptions,
     listen,
@@ -41,7 +41,7 @@ const MAX_OBJECT: usize = 1 << 20;
 const MAX_UID: usize = 128;
 /// Less than the `timeoutSeconds` of the webhooks that can refuse a pod when they fail.
 const TIME: Duration = Duration::from_secs(8);
-/// So that a slow caller does not keep its turn.
+/// So that a slow caller does not keep its permit.
 const READ_WITHIN: Duration = Duration::from_secs(2);
 const THREADS: usize = 16;
 const THREADS_OF_AN_ADDRESS: u32 = 12;
@@ -57,7 +57,7 @@ pub struct Reviewer {
     threads: Fair,
     /// By address too, since a stranger can name any namespace.
     threads_by_namespace: Mutex<WeakMap<(IpAddr, String), Semaphore>>,
-    large_turns: Fair,
+    large_permits: Fair,
 }
 
 #[derive(Deserialize)]
@@ -81,7 +81,7 @@ impl Reviewer {
             client,
             threads: Fair::new(THREADS, THREADS_OF_AN_ADDRESS),
             threads_by_namespace: Mutex::default(),
-            large_turns: Fair::new(2, 1),
+            large_permits: Fair::new(2, 1),
         })
     }
 
@@ -96,10 +96,10 @@ impl Reviewer {
         let deadline = Instant::now() + TIME;
         let read = async {
             let is_large = body.size_hint().upper().is_none_or(|length| length > LARGE_BODY);
-            let turn = if is_large { self.large_turns.turn(address).await } else { None };
-            timeout(READ_WITHIN, Limited::new(body, MAX_BODY).collect()).await.map(|body| (body, turn))
+            let permit = if is_large { self.large_permits.permit(address).await } else { None };
+            timeout(READ_WITHIN, Limited::new(body, MAX_BODY).collect()).await.map(|body| (body, permit))
         };
-        let (body, turn) =
+        let (body, permit) =
             timeout_at(deadline, read).await.flatten().map_err(|_| "the request was not read in time")?;
         let body = body.map_err(|_| "the request is cut short, or longer than 7 MiB")?.to_bytes();
         let Review { request } = serde_json::from_slice(&body).map_err(|_| "the request is not an AdmissionReview")?;
@@ -116,10 +116,10 @@ impl Reviewer {
         let runtime = Handle::current();
         let review = async {
             // They last until the work ends, even if the caller has gone, and then until the answer is sent.
-            let turns = (turn, of_namespace.acquire_owned().await, self.threads.turn(address).await);
-            let work = move || (response(&request.uid, reviewer.review(hook, &request, &runtime, deadline)), turns);
-            let (answer, turns) = blocking(work).await;
-            listen::outgoing(answer, turns, READ_WITHIN, stalled)
+            let permits = (permit, of_namespace.acquire_owned().await, self.threads.permit(address).await);
+            let work = move || (response(&request.uid, reviewer.review(hook, &request, &runtime, deadline)), permits);
+            let (answer, permits) = blocking(work).await;
+            listen::outgoing(answer, permits, READ_WITHIN, stalled)
         };
         let late = |_| response(&uid, Verdict::undecided(hook, "it took too long; try again"));
         Ok(timeout_at(deadline, review).await.unwrap_or_else(late))
@@ -133,14 +133,14 @@ impl Reviewer {
         let warnings = RefCell::new(Vec::new());
         let outside = ExternalChecks {
             first_forbidden: &|account, queries| {
-                runtime.block_on(outside::first_forbidden(&self.client, namespace, account, queries, deadline))
+                runtime.block_on(external_checks::first_forbidden(&self.client, namespace, account, queries, deadline))
             },
             check_syntax: &|job| {
                 templates.set(templates.get() + 1);
                 if templates.get() > MAX_TEMPLATES || Instant::now() >= templates_deadline {
                     return Ok(());
                 }
-                match runtime.block_on(outside::check_syntax(job, templates_deadline)) {
+                match runtime.block_on(external_checks::check_syntax(job, templates_deadline)) {
                     Ok(()) => {}
                     Err(Flaw::Syntax(error)) => return Err(error),
                     // The pod may mount all the same, so it is not refused.

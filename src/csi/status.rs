@@ -57,7 +57,7 @@ impl From<Error> for Status {
             | Error::Revision { .. }
             | Error::UnseenCommit(_)
             | Error::SetAside { .. }
-            | Error::AwaitsTurn
+            | Error::AwaitsPermit
             | Error::Unvalidated { .. } => Code::Unavailable,
             Error::Budget(_) => Code::ResourceExhausted,
             Error::Io { source, .. } if source.kind() == ErrorKind::StorageFull => Code::ResourceExhausted,

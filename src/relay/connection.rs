@@ -139,10 +139,10 @@ impl Connection {
             }
             _ => {}
         }
-        let (relay, turn) = (relay.clone(), relay.guard.turn(&self.queue).await);
+        let (relay, permit) = (relay.clone(), relay.guard.permit(&self.queue).await);
         // It outlasts the request, so that a caller who cancels gets no further review.
         let review = tokio::spawn(async move {
-            let _turn = turn;
+            let _permit = permit;
             let until = Instant::now() + BELIEVE_TOKEN_FOR;
             let node = match relay.guard.authenticate(&token).await {
                 Err(Refusal::Stranger) => None,

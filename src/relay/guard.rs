@@ -66,7 +66,7 @@ impl Guard {
     }
 
     /// For [`Self::authenticate`].
-    pub async fn turn(&self, own: &Arc<Queue>) -> impl Send + use<> {
+    pub async fn permit(&self, own: &Arc<Queue>) -> impl Send + use<> {
         (own.clone(), own.reviews.clone().acquire_owned().await, self.queue.reviews.clone().acquire_owned().await)
     }
 

@@ -123,9 +123,9 @@ impl Relay {
         }
         let place = take_place(query.namespace.as_deref().unwrap_or_default())?;
         let ends = Instant::now() + self.options.watch_timeout;
-        let turn = self.room.permit(&node).await;
+        let permit = self.room.permit(&node).await;
         self.guard.authorize(&node.name, if watch.is_some() { "watch" } else { "list" }, &query).await?;
-        drop(turn);
+        drop(permit);
         let mut held = self.room.hold(place, query)?;
         if let Some(from) = watch {
             return watch::open(self.clone(), connection.clone(), held, from, ends).await.map(body_of);

@@ -25,10 +25,10 @@ const REQUEST_BYTES: u64 = 8 << 10;
 const CONNECTION_BYTES: u64 = 96 << 10;
 /// Of one node: the connections that are open, and the requests that wait for the API server.
 const CONNECTIONS_OF_A_NODE: usize = 64;
-const TURNS_OF_A_NODE: usize = 8;
+const PERMITS_OF_A_NODE: usize = 8;
 /// For the answers that one node has yet to read.
 pub(super) const OUTGOING_BYTES: usize = 4 << 20;
-const TURNS: usize = 128;
+const PERMITS: usize = 128;
 /// Each may hold three copies of a large object.
 const READS_AT_ONCE: usize = 32;
 /// How many of its own watches it opens again each second after a break.
@@ -41,7 +41,7 @@ pub(super) struct Room {
     bytes: u64,
     nodes: Mutex<WeakMap<String, Node>>,
     objects: Watches<Object>,
-    turns: Semaphore,
+    permits: Semaphore,
     reads: Semaphore,
     /// Each open watch has a copy.
     pub watches: Arc<()>,
@@ -52,7 +52,7 @@ pub(super) struct Node {
     /// Each of its requests is charged as if no other shared the object.
     budget: Arc<Budget>,
     connections: Arc<Semaphore>,
-    turns: Semaphore,
+    permits: Semaphore,
     pub outgoing: Arc<Semaphore>,
 }
 
@@ -73,7 +73,7 @@ pub(super) struct Held {
 
 impl Node {
     pub async fn permit(&self) -> impl Sized {
-        self.turns.acquire().await
+        self.permits.acquire().await
     }
 
     pub fn take_place(self: &Arc<Self>, namespace: &str) -> Result<Place, Refusal> {
@@ -113,7 +113,7 @@ impl Room {
             bytes,
             nodes: Mutex::default(),
             objects: Watches::new(WatchSettings::new(api, paces, options.watch_timeout, Size(bytes))),
-            turns: Semaphore::new(TURNS),
+            permits: Semaphore::new(PERMITS),
             reads: Semaphore::new(READS_AT_ONCE),
             watches: Arc::default(),
         }
@@ -133,7 +133,7 @@ impl Room {
             name,
             budget: Budget::new(share(self.bytes / 4), share(self.bytes / 8)),
             connections: Arc::new(Semaphore::new(CONNECTIONS_OF_A_NODE)),
-            turns: Semaphore::new(TURNS_OF_A_NODE),
+            permits: Semaphore::new(PERMITS_OF_A_NODE),
             outgoing: Arc::new(Semaphore::new(OUTGOING_BYTES)),
         })
     }
@@ -154,7 +154,7 @@ impl Room {
 
     /// For a request to the API server. Each node has only a few in the queue.
     pub async fn permit<'a>(&'a self, node: &'a Node) -> impl Sized {
-        (node.permit().await, self.turns.acquire().await)
+        (node.permit().await, self.permits.acquire().await)
     }
 
     /// For reading an object's data.

@@ -1,4 +1,4 @@
-//! Runs the checks of `validate` that need no container, in a child process with a template's turn and limits.
+//! Runs the checks of `validate` that need no container, in a child process with a template's permit and limits.
 
 use std::sync::Arc;
 
@@ -28,7 +28,7 @@ pub(super) async fn files(
     files: &Arc<Files>,
 ) -> Result<(), ResolveError> {
     // Taken first, so that a namespace holds only one list of what to examine.
-    let _turn = tenant.templates.acquire().await;
+    let _permit = tenant.templates.acquire().await;
     let (spec, files) = (spec.clone(), files.clone());
     let examinations =
         tenant.blocking(move || spec.validate.examinations(&files)).await.map_err(ResolveError::Invalid)?;
@@ -44,7 +44,7 @@ pub(super) async fn objects(
     tenant: &Tenant,
     objects: &[Unexamined],
 ) -> Result<Vec<(Member, Verdict)>, ResolveError> {
-    let _turn = tenant.templates.acquire().await;
+    let _permit = tenant.templates.acquire().await;
     let mut verdicts = Vec::new();
     let mut batches = vec![objects];
     while let Some(batch) = batches.pop() {

@@ -33,7 +33,7 @@ pub fn workers(options: &ChildOptions) -> Workers {
 pub(super) struct Templates {
     pub memory: Share,
     pub time: Duration,
-    turns: Semaphore,
+    permits: Semaphore,
     cgroup: Option<Arc<Cgroup>>,
     /// The answers that some volume still has.
     evaluated: Mutex<WeakMap<Key, Evaluated>>,
@@ -60,13 +60,13 @@ impl Templates {
         Self {
             memory: workers.each,
             time: options.template_time,
-            turns: Semaphore::new(workers.at_once as usize),
+            permits: Semaphore::new(workers.at_once as usize),
             cgroup,
             evaluated: Mutex::default(),
         }
     }
 
-    /// Waits for the node's turn. Call it in the namespace's.
+    /// Waits for the node's permit. Call it with the namespace's.
     pub async fn run<M: Message + Default>(
         &self,
         task: Task,
@@ -74,7 +74,7 @@ impl Templates {
         reply_bytes: u64,
         request: Vec<Bytes>,
     ) -> Result<M, Failure> {
-        let _nodes_turn = self.turns.acquire().await;
+        let _nodes_permit = self.permits.acquire().await;
         let bounds = Bounds { task, memory_bytes: self.memory.bytes, cpu_seconds: time.as_secs().max(1), reply_bytes };
         // On a busy node, a little CPU time can take much longer than that.
         let timeout = Duration::from_secs(10) + time * 5;
@@ -95,7 +95,7 @@ impl Templates {
             return Ok(Box::new(evaluated));
         }
         // A namespace runs one at a time, so an equal job that was under way has ended by now.
-        let _tenants_turn = asker.tenant.templates.acquire().await;
+        let _tenants_permit = asker.tenant.templates.acquire().await;
         if let Some(evaluated) = known() {
             return Ok(Box::new(evaluated));
         }

@@ -155,8 +155,8 @@ impl Writer {
         }
         tokio::select! {
             biased;
-            () = self.until_wrongly_current() => paces.writes.urgent_turn().await,
-            () = paces.writes.turn(&pod.metadata.namespace) => {}
+            () = self.until_wrongly_current() => paces.writes.urgent_slot().await,
+            () = paces.writes.slot(&pod.metadata.namespace) => {}
         }
         // The wait may have taken the news that the pod has gone.
         if self.due().is_none() {
@@ -178,7 +178,7 @@ impl Writer {
     /// Returns how long to keep from the next write.
     async fn write(&mut self) -> Result<Duration, Fault> {
         let Conditions { api, writes, .. } = &self.context.conditions;
-        let _turn = writes.acquire().await;
+        let _permit = writes.acquire().await;
         let Some((pod, conditions)) = self.due() else { return Ok(Duration::ZERO) };
         let outcome = write_conditions(api, &pod.metadata, &conditions).await;
         match &outcome {

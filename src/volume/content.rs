@@ -167,7 +167,7 @@ impl Content {
         }
     }
 
-    /// Waits for the turn at the spare room, if the volume has a stake in that.
+    /// Waits for the permit for the spare room, if the volume has a stake in that.
     pub fn ask_for_loan(&self) -> Option<impl Future<Output = Loan> + use<>> {
         self.stake.as_ref().map(Stake::borrow)
     }

@@ -25,23 +25,23 @@ const DEATHS_TO_SET_ASIDE: u64 = 3;
 const FIRST_TIME_ASIDE: Duration = Duration::from_mins(15);
 const LONGEST_TIME_ASIDE: Duration = Duration::from_hours(24);
 /// After one death every volume of the node may be waiting, so a slow one must not hold up the rest.
-const SHORT_TURN: Duration = Duration::from_secs(2);
+const SHORT_PERMIT: Duration = Duration::from_secs(2);
 /// After two, few are left. Each keeps the others waiting for as long as a git fetch may take.
-const LONG_TURN: Duration = Duration::from_mins(3);
+const LONG_PERMIT: Duration = Duration::from_mins(3);
 
 /// The volumes that the driver was working on when it last died.
 pub(super) struct CrashCounts {
     deaths: Mutex<HashMap<Target, Deaths>>,
-    short_turns: Arc<Semaphore>,
-    long_turns: Arc<Semaphore>,
+    short_permits: Arc<Semaphore>,
+    long_permits: Arc<Semaphore>,
 }
 
 impl CrashCounts {
     pub fn new(deaths: HashMap<Target, Deaths>) -> Self {
         Self {
             deaths: Mutex::new(deaths),
-            short_turns: Arc::new(Semaphore::new(1)),
-            long_turns: Arc::new(Semaphore::new(1)),
+            short_permits: Arc::new(Semaphore::new(1)),
+            long_permits: Arc::new(Semaphore::new(1)),
         }
     }
 }
@@ -81,18 +81,18 @@ pub(super) struct CrashGuard {
     context: Arc<Context>,
     target: Target,
     deaths: Option<Deaths>,
-    turn: Turn,
+    permit: Permit,
 }
 
-enum Turn {
+enum Permit {
     NotAskedFor,
-    /// True once the turn has come. Dropping it gives up the turn, or the place in the queue.
+    /// True once the permit has come. Dropping it gives up the permit, or the place in the queue.
     AskedFor(watch::Receiver<bool>),
     /// The driver outlived it, so retries and later edits need no other.
     Over,
 }
 
-/// A volume that must wait is woken when its turn comes.
+/// A volume that must wait is woken when its permit comes.
 #[derive(PartialEq)]
 pub(super) enum Admission {
     Work,
@@ -104,7 +104,7 @@ pub(super) enum Admission {
 impl CrashGuard {
     pub fn new(context: &Arc<Context>, target: &Target) -> Self {
         let deaths = context.crash_counts.deaths.lock().get(target).copied();
-        Self { context: context.clone(), target: target.clone(), deaths, turn: Turn::NotAskedFor }
+        Self { context: context.clone(), target: target.clone(), deaths, permit: Permit::NotAskedFor }
     }
 
     /// Call it before each piece of work.
@@ -113,10 +113,10 @@ impl CrashGuard {
             if let Some(until) = set_aside_until(deaths).filter(|until| SystemTime::now() < *until) {
                 return Err(Error::SetAside { deaths: deaths.count, until: until.try_into().unwrap_or_default() });
             }
-            if matches!(self.turn, Turn::NotAskedFor) {
-                self.turn = Turn::AskedFor(queue(&self.context.crash_counts, deaths, wake));
+            if matches!(self.permit, Permit::NotAskedFor) {
+                self.permit = Permit::AskedFor(queue(&self.context.crash_counts, deaths, wake));
             }
-            if matches!(&self.turn, Turn::AskedFor(has_come) if !*has_come.borrow()) {
+            if matches!(&self.permit, Permit::AskedFor(has_come) if !*has_come.borrow()) {
                 return Ok(if deaths.count == 1 { Admission::WaitBriefly } else { Admission::Wait });
             }
         }
@@ -126,10 +126,10 @@ impl CrashGuard {
 
     /// The work has stopped short of current files, so a death from now on is not its doing.
     pub fn pause(&mut self) {
-        if matches!(&self.turn, Turn::AskedFor(has_come) if *has_come.borrow()) {
-            self.turn = Turn::Over;
+        if matches!(&self.permit, Permit::AskedFor(has_come) if *has_come.borrow()) {
+            self.permit = Permit::Over;
         }
-        if matches!(self.turn, Turn::Over) || self.deaths.is_none() {
+        if matches!(self.permit, Permit::Over) || self.deaths.is_none() {
             record(&self.context, &self.target, self.count());
         }
     }
@@ -150,25 +150,25 @@ fn set_aside_until(Deaths { count, last_at }: Deaths) -> Option<SystemTime> {
 }
 
 fn queue(counts: &CrashCounts, deaths: Deaths, wake: &Wakeup) -> watch::Receiver<bool> {
-    let (turns, length) = match deaths.count {
-        1 => (counts.short_turns.clone(), SHORT_TURN),
-        _ => (counts.long_turns.clone(), LONG_TURN),
+    let (permits, length) = match deaths.count {
+        1 => (counts.short_permits.clone(), SHORT_PERMIT),
+        _ => (counts.long_permits.clone(), LONG_PERMIT),
     };
-    let (has_come, turn) = watch::channel(false);
+    let (has_come, permit) = watch::channel(false);
     let wake = wake.clone();
     tokio::spawn(async move {
-        let take_turn = async {
-            let _turn = turns.acquire().await;
+        let take_permit = async {
+            let _permit = permits.acquire().await;
             has_come.send_replace(true);
             wake.wake();
             sleep(length).await;
         };
         tokio::select! {
-            () = take_turn => {}
+            () = take_permit => {}
             () = has_come.closed() => {}
         }
     });
-    turn
+    permit
 }
 
 #[cfg(test)]

@@ -67,7 +67,7 @@ pub enum Error {
     #[error(
         "the driver died while it worked on this volume and others, which now take turns. This is retried; check the driver's earlier log"
     )]
-    AwaitsTurn,
+    AwaitsPermit,
     #[error("the call was cancelled, or the driver is restarting. This is retried")]
     Cancelled,
 }
@@ -83,7 +83,7 @@ impl Error {
         match self {
             Self::Read(error) => error.fault.retry(),
             Self::Resolve(error) => error.retry(),
-            Self::NoSuchPod(_) | Self::Unread | Self::Unfetched | Self::AwaitsTurn => Retry::WHEN_WOKEN,
+            Self::NoSuchPod(_) | Self::Unread | Self::Unfetched | Self::AwaitsPermit => Retry::WHEN_WOKEN,
             Self::NoRevision { .. } => Retry::WHEN_WOKEN,
             Self::Revision { .. } => Retry::SOON,
             Self::Budget(_) | Self::Io { .. } | Self::UnseenCommit(_) => Retry::LATER,
@@ -129,7 +129,7 @@ impl Error {
             Self::Unread
             | Self::Unfetched
             | Self::NoSuchPod(_)
-            | Self::AwaitsTurn
+            | Self::AwaitsPermit
             | Self::UnseenCommit(_)
             | Self::Cancelled => Reason::Pending,
             _ => self.reason(),

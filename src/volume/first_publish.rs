@@ -20,7 +20,7 @@ use super::{
     store::{Record, VolumeState},
 };
 use crate::{
-    budget::{Tenant, Turn},
+    budget::{Permit, Tenant},
     cluster::{Lookup, Subscription, Tokens, check_lifetimes},
     container::Progress,
     model::Pod,
@@ -48,7 +48,7 @@ pub(super) struct Prepared {
     revision: Option<Box<RevisionState>>,
     output: RenderOutput,
     /// Taken here, where an unpublish can still end the wait for it.
-    turn: Turn,
+    permit: Permit,
 }
 
 /// Verifies the pod, then reads and renders its data, waiting out what may yet come right.
@@ -119,8 +119,8 @@ pub(super) async fn prepare(
     let mut health = Health::default();
     health.set_skipped(context, target, &pod, std::mem::take(&mut output.warnings));
     let record = Record::new(volume_id, attributes);
-    let turn = tenant.turn().await;
-    Ok(Prepared { claim, record, tokens, spec, wakeup, pods, pod, tenant, pipeline, health, revision, output, turn })
+    let permit = tenant.permit().await;
+    Ok(Prepared { claim, record, tokens, spec, wakeup, pods, pod, tenant, pipeline, health, revision, output, permit })
 }
 
 async fn wait_for_pod(
@@ -246,7 +246,7 @@ async fn wait(wakeup: &Wakeup, deadline: Instant, error: Error) -> Result<(), Er
 
 impl Prepared {
     pub async fn commit(self, context: &Arc<Context>, target: &Target) -> Result<Volume, Error> {
-        let Self { claim, record, tokens, spec, wakeup, pods, pod, tenant, pipeline, health, revision, output, turn } =
+        let Self { claim, record, tokens, spec, wakeup, pods, pod, tenant, pipeline, health, revision, output, permit } =
             self;
         let RenderOutput { files, members, charge, .. } = output;
         let state = VolumeState { members, ..VolumeState::default() };
@@ -275,7 +275,7 @@ impl Prepared {
                 mounted.map(|()| content)
             }
         };
-        let content = turn.run(steps).await?;
+        let content = permit.run(steps).await?;
         let config = Config { _claim: claim, record, saved: true };
         let start = Start::Published { content, pipeline: Box::new(pipeline), health: Box::new(health), revision };
         let orders = Orders { plan: Plan::Parsed(spec), tokens };

@@ -99,12 +99,12 @@ impl Owner {
         status: &mut VolumeStatus,
     ) -> Result<Outcome, Error> {
         let mut crash_guard = CrashGuard::new(&self.context, &self.target);
-        let turn_has_come = Wakeup::default();
+        let permit_has_come = Wakeup::default();
         let deadline = Instant::now() + self.context.options.publish_wait;
-        while crash_guard.admit(&turn_has_come)? != Admission::Work {
+        while crash_guard.admit(&permit_has_come)? != Admission::Work {
             tokio::select! {
-                () = turn_has_come.woken() => {}
-                () = sleep_until(deadline) => return Err(Error::AwaitsTurn),
+                () = permit_has_come.woken() => {}
+                () = sleep_until(deadline) => return Err(Error::AwaitsPermit),
                 () = cancelled(&self.context, reply) => return Err(Error::Cancelled),
             }
         }

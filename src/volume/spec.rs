@@ -14,8 +14,8 @@ use crate::{
 /// Longer attributes are parsed off the async thread.
 const PARSE_INLINE: usize = 8 << 10;
 
-/// A publish is parsed before its namespace is known, so these turns are the node's.
-static TURNS: Semaphore = Semaphore::const_new(2);
+/// A publish is parsed before its namespace is known, so these permits are the node's.
+static PERMITS: Semaphore = Semaphore::const_new(2);
 
 /// Without the pod, `from` is not followed.
 pub(super) async fn parse(
@@ -28,12 +28,12 @@ pub(super) async fn parse(
     if texts.map(String::len).sum::<usize>() <= PARSE_INLINE {
         return Spec::parse_for(pod.map(Arc::as_ref), attributes, &context.options.limits).map(Arc::new);
     }
-    let turn = TURNS.acquire().await;
+    let permit = PERMITS.acquire().await;
     let context = context.clone();
     let attributes = attributes.clone();
     let pod = pod.cloned();
     blocking(move || {
-        let _turn = turn;
+        let _permit = permit;
         Spec::parse_for(pod.as_deref(), &attributes, &context.options.limits).map(Arc::new)
     })
     .await

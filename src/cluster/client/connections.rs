@@ -156,7 +156,7 @@ impl Connections {
             return Ok(stream);
         }
         let permits = if self.last_was_http1.load(Relaxed) { 1 } else { HTTP1_DIALS_AT_ONCE };
-        let _turn = self.dials.acquire_many(permits).await;
+        let _permit = self.dials.acquire_many(permits).await;
         if let Some(stream) = self.free_stream() {
             return Ok(stream);
         }

@@ -47,7 +47,7 @@ pub(super) struct Position {
 #[derive(PartialEq)]
 enum Health {
     Well,
-    /// Its watch waits to open, for a turn or for an answer.
+    /// Its watch waits to open, for a slot or for an answer.
     Queued,
     Failing(Fault),
 }

@@ -26,7 +26,7 @@ impl<T: Watched> Watch<T> {
     pub async fn list(&self, caller: &Caller<'_>, freshness: Freshness) -> Result<(), Fault> {
         // A list of many objects takes far more memory than one by name.
         let weight = if self.query.name().is_some() { 1 } else { Tenant::REQUESTS / 3 };
-        let _turn = self.turns(caller).acquire_many(weight).await;
+        let _permit = self.permits(caller).acquire_many(weight).await;
         let kind = self.query.kind;
         let history = &self.settings.history;
         let seen = self.feed.lock().position();

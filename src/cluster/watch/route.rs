@@ -100,7 +100,7 @@ impl<T: Watched> Watch<T> {
     }
 
     /// For the namespace's requests. A controller that is slow holds up none to the API server.
-    pub fn turns(&self, caller: &Caller<'_>) -> &Semaphore {
+    pub fn permits(&self, caller: &Caller<'_>) -> &Semaphore {
         match caller.api.server() {
             Server::Api => &self.tenant.requests,
             Server::Controller => &self.tenant.relayed_requests,

@@ -136,7 +136,7 @@ impl<T: Watched> Subscription<T> {
         self.nudge();
     }
 
-    /// Ends the watch's pause between retries, or its wait for a turn, if it is in one.
+    /// Ends the watch's pause between retries, or its wait for a slot, if it is in one.
     pub fn nudge(&self) {
         self.shared.watch.nudge.notify_one();
     }

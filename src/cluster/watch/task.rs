@@ -226,10 +226,10 @@ impl<T: Watched> Watch<T> {
         self.nudge.notified().now_or_never();
     }
 
-    /// Returns whether the turn came. A nudge ends the wait too: a new pod's read, or a renewed token.
-    async fn wait_for_turn(&self, step: Step) -> bool {
+    /// Returns whether the slot came. A nudge ends the wait too: a new pod's read, or a renewed token.
+    async fn wait_for_slot(&self, step: Step) -> bool {
         let paces = &self.settings.paces;
-        let turn = async {
+        let slot = async {
             if self.is_nodes_own() {
                 paces.own_watch(step).await
             } else {
@@ -237,7 +237,7 @@ impl<T: Watched> Watch<T> {
             }
         };
         tokio::select! {
-            () = turn => true,
+            () = slot => true,
             () = self.nudge.notified() => false,
         }
     }
@@ -255,7 +255,7 @@ impl<T: Watched> Watch<T> {
     }
 
     async fn attempt(&self, is_paced: bool, must_list: &mut bool, opened: &OnceLock<Instant>) -> Result<(), Fault> {
-        let had_turn = is_paced && Box::pin(self.wait_for_turn(Step::List)).await;
+        let had_slot = is_paced && Box::pin(self.wait_for_slot(Step::List)).await;
         let caller = self.choose_caller().await?;
         let outcome = async {
             if *must_list || self.wants_list() {
@@ -265,8 +265,8 @@ impl<T: Watched> Watch<T> {
                 // The node's one watch of pods looks out for a restore on behalf of all.
                 Box::pin(self.latest_version(&caller)).await?;
             }
-            if had_turn && !self.is_frozen() {
-                Box::pin(self.wait_for_turn(Step::Watch)).await;
+            if had_slot && !self.is_frozen() {
+                Box::pin(self.wait_for_slot(Step::Watch)).await;
             }
             let position = self.feed.lock().position();
             match position {
@@ -281,7 +281,7 @@ impl<T: Watched> Watch<T> {
     async fn watch(&self, caller: &Caller<'_>, from: Position, opened: &OnceLock<Instant>) -> Result<(), Fault> {
         // Lives differ, so that watches opened together are not renewed together.
         let life = Duration::from_secs(self.settings.timeout.mul_f64(1.0 - fastrand::f64() / 2.0).as_secs().max(1));
-        let turn = self.turns(caller).acquire().await;
+        let permit = self.permits(caller).acquire().await;
         let ends = Instant::now() + life;
         let server = caller.api.server();
         let url = {
@@ -294,7 +294,7 @@ impl<T: Watched> Watch<T> {
         };
         let mut body = caller.api.watch(&url, &caller.token).await?;
         let opened_at = Instant::now();
-        drop(turn);
+        drop(permit);
         let _counted = GaugeShare::of(&METRICS.watches, 1);
         opened.get_or_init(|| opened_at);
         self.feed.lock().set_fault(None);

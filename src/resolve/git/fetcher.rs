@@ -1,8 +1,8 @@
 //! One fetch, in two child processes.
 //!
-//! The first only waits on the network. It takes none of the node's turns, and what it has downloaded is
+//! The first only waits on the network. It takes none of the node's permits, and what it has downloaded is
 //! charged to a share of its namespace's, so a slow server holds up nobody. The second needs much memory and takes
-//! a turn, but has no network. For a subdirectory both may run twice: for the commit's trees, and for the blobs beneath it.
+//! a permit, but has no network. For a subdirectory both may run twice: for the commit's trees, and for the blobs beneath it.
 
 use std::{sync::Arc, time::Duration};
 
@@ -50,7 +50,7 @@ pub struct Fetcher {
     options: GitOptions,
     limits: Limits,
     unpack_memory: Share,
-    unpack_turns: Semaphore,
+    unpack_permits: Semaphore,
     pub(super) restraints: Restraints,
     cgroup: Option<Arc<Cgroup>>,
 }
@@ -84,7 +84,7 @@ enum Stop {
 /// How far a fetch has come.
 #[derive(Clone, Copy)]
 pub(super) enum Step<'a> {
-    /// It has its turn, and is asking the server.
+    /// It has its permit, and is asking the server.
     Asking,
     /// What the revision stands for.
     Found(&'a str),
@@ -124,7 +124,7 @@ impl Fetcher {
             options,
             limits: limits.clone(),
             unpack_memory: unpacks.each,
-            unpack_turns: Semaphore::new(unpacks.at_once as usize),
+            unpack_permits: Semaphore::new(unpacks.at_once as usize),
             restraints: Restraints::default(),
             cgroup,
         }
@@ -223,7 +223,7 @@ impl Fetcher {
         }
     }
 
-    /// In the namespace's turn, and within the time for a fetch.
+    /// With the namespace's permit, and within the time for a fetch.
     async fn download(
         &self,
         fetch: &Fetch,
@@ -233,7 +233,7 @@ impl Fetcher {
     ) -> Result<Download, Stop> {
         let allowance = Size(self.limits.max_git_bytes.0 + Tenant::DOWNLOADS * DOWNLOAD_MEMORY);
         let downloads = tenant.for_downloads(Share::new(allowance, "for downloads, from --max-git-bytes"));
-        let _turn = tenant.downloads.acquire().await;
+        let _permit = tenant.downloads.acquire().await;
         // Only now, since another fetch may have been rebuffed while this one waited.
         if let Some((_, error)) = self.restraints.find(tenant.namespace(), fetch) {
             return Err(error.into());
@@ -320,8 +320,8 @@ impl Fetcher {
         let bounds = self.bounds(Task::Unpack, for_child, (max_bytes + UNPACK_OVERHEAD).min(third));
 
         let failed = |failure| self.failed(fetch, Task::Unpack, failure);
-        let _tenants_turn = tenant.unpacks.acquire().await;
-        let _nodes_turn = self.unpack_turns.acquire().await;
+        let _tenants_permit = tenant.unpacks.acquire().await;
+        let _nodes_permit = self.unpack_permits.acquire().await;
         let earlier = earlier.cloned();
         let exchange = unpacker::run(self.cgroup.as_deref(), bounds, request, packs, earlier.clone());
         let reply = timeout(self.options.timeout, exchange).await.unwrap_or(Err(Failure::Late)).map_err(failed)?;

@@ -49,7 +49,7 @@ pub(super) async fn run(
 }
 
 /// It is decoded from a slice, which copies each part. That is not done in the namespace's queue, where it would wait
-/// while it holds one of the node's turns.
+/// while it holds one of the node's permits.
 async fn next_reply(child: &mut Child) -> Result<UnpackReply, Failure> {
     let frame = child.receive().await?.ok_or_else(Failure::garbled)?;
     blocking(move || UnpackReply::decode(&frame[..])).await.map_err(|_| Failure::garbled())

@@ -83,7 +83,7 @@ impl Pack {
 
     fn decode(&mut self, entry: data::Entry) -> Result<(Kind, Vec<u8>), Error> {
         let mut data = Vec::new();
-        // ExternalChecks first, since a pack that has the object too may have it as a delta on this very entry.
+        // Outside first, since a pack that has the object too may have it as a delta on this very entry.
         let base = |id: &oid, base: &mut Vec<u8>| match self.outside.get(id) {
             Some((kind, data)) => {
                 base.clear();

@@ -294,7 +294,7 @@ impl Follower {
         match self.crash_guard.as_mut().map(|crash_guard| crash_guard.admit(&self.shared.wakeup)).transpose()? {
             None | Some(Admission::Work) => {}
             Some(Admission::WaitBriefly) => return Ok(Reached::Waiting),
-            Some(Admission::Wait) => return Err(Error::AwaitsTurn),
+            Some(Admission::Wait) => return Err(Error::AwaitsPermit),
         }
         let tenant = content.lock().tenant().clone();
         let reloader = self.reload.reloader(&self.shared, spec, &tenant);

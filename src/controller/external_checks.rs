@@ -56,7 +56,7 @@ async fn may(client: &kube::Client, namespace: &str, account: &str, verb: &str, 
 
 /// Compiling a template can take any amount of memory, so a child does it. If that fails, the mount will tell.
 pub async fn check_syntax(job: &Job, deadline: Instant) -> Result<(), Flaw> {
-    let Ok(_turn) = timeout_at(deadline, CHILDREN.acquire()).await else { return Ok(()) };
+    let Ok(_permit) = timeout_at(deadline, CHILDREN.acquire()).await else { return Ok(()) };
     let time = deadline.saturating_duration_since(Instant::now());
     let request = sandbox::frame(job);
     match sandbox::run(None, SYNTAX, time, vec![request]).await.and_then(sandbox::decode) {
