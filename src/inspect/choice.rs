@@ -71,7 +71,7 @@ pub(super) struct Scope {
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Outlook {
     NoPods,
-    /// It has no number of replicas, as with a Job.
+    /// It has no number of replicas, as with a Job that has begun to finish.
     Unstated,
     Pods {
         ask_for_the_driver: bool,
@@ -84,7 +84,7 @@ impl Scope {
         self.outlook = Some(outlook(workload, driver, self.is_labelled));
         self.replacement = Replacement::of(workload);
         self.replicas = replicas(workload).unwrap_or(0) as usize;
-        let is_rolling = workload["kind"] == "Deployment" && workload["spec"]["paused"] != true && self.replicas > 0;
+        let is_rolling = workload["kind"] == "Deployment" && self.replicas > 0;
         self.lacks_new_pods = is_rolling && self.replacement == Replacement::Due;
     }
 
@@ -145,9 +145,15 @@ fn replicas(workload: &Value) -> Option<u64> {
 fn outlook(workload: &Value, driver: &str, is_labelled: bool) -> Outlook {
     // A new DaemonSet wants no pod until its controller has counted the nodes.
     let is_uncounted = workload["kind"] == "DaemonSet" && workload["status"]["observedGeneration"].is_null();
+    let has_no_outcome = ["succeeded", "failed"].iter().all(|count| workload["status"][count].is_null());
+    let is_open = |conditions: &Vec<Value>| conditions.iter().all(|condition| condition["status"] != "True");
+    let is_to_run = workload["kind"] == "Job"
+        && workload["spec"]["suspend"] != true
+        && has_no_outcome
+        && workload["status"]["conditions"].as_array().is_none_or(is_open);
     match replicas(workload) {
         Some(0) if !is_uncounted => return Outlook::NoPods,
-        None if !is_uncounted => return Outlook::Unstated,
+        None if !is_uncounted && !is_to_run => return Outlook::Unstated,
         _ => {}
     }
     let template = Pod::deserialize(&workload["spec"]["template"]).unwrap_or_default();

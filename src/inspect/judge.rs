@@ -140,7 +140,10 @@ impl Judge<'_> {
                 judged(Outcome::Waiting, "Behind", "it has not reported since it was told to skip its rollout")
             }
             (_, true) => judged(Outcome::Failed, &verdict.reason, &verdict.message),
-            _ => judged(Outcome::Waiting, &verdict.reason, &verdict.message),
+            _ => {
+                let why = health.why_not_ready().map_or("", |_| "; the pod is not Ready");
+                judged(Outcome::Waiting, &verdict.reason, &format!("{}{why}", verdict.message))
+            }
         }
     }
 

@@ -287,3 +287,34 @@ fn a_new_pod_fails_even_if_it_could_read_nothing() {
     let judge = Judge { driver: DRIVER, readings: &readings(&[object_at(5, "a")]), commits: &[] };
     assert_eq!([false, true].map(|is_new| judge.judge(&observed, is_new).outcome), [Outcome::Waiting, Outcome::Failed]);
 }
+
+#[test]
+fn a_pod_that_its_workload_leaves_alone_is_not_about_to_be_replaced() {
+    use crate::model::Replacement::{self, *};
+    let strategy = |strategy| json!({"updateStrategy": strategy});
+    for (spec, updated, wanted) in [
+        (json!({}), 1, Underway),
+        (json!({"paused": true}), 0, None),
+        (strategy(json!({"type": "OnDelete"})), 0, None),
+        (strategy(json!({"rollingUpdate": {"partition": 2}})), 0, Due),
+        (strategy(json!({"rollingUpdate": {"partition": 2}})), 1, None),
+        (strategy(json!({"rollingUpdate": {"partition": 3}})), 0, None),
+    ] {
+        let status = json!({"replicas": 3, "updatedReplicas": updated});
+        assert!(Replacement::of(&json!({"kind": "StatefulSet", "spec": spec, "status": status})) == wanted, "{spec}");
+    }
+}
+
+#[test]
+fn a_job_passes_with_no_pod_only_if_none_is_to_come() {
+    for (spec, status, passes) in [
+        (json!({}), json!({}), false),
+        (json!({}), json!({"active": 1}), false),
+        (json!({"suspend": true}), json!({}), true),
+        (json!({}), json!({"succeeded": 1}), true),
+    ] {
+        let mut scope = Scope::default();
+        scope.update(&json!({"kind": "Job", "spec": spec, "status": status}), DRIVER);
+        assert_eq!(Tally::of(&[], &scope).ending.is_some(), passes, "{spec} {status}");
+    }
+}

@@ -120,19 +120,27 @@ pub(super) fn summary(record: &Record, view: &View, obstacles: &Obstacles) -> Su
     let count = format!("{}/{}", pods.iter().filter(has_latest).count(), pods.len());
     let of = |id: &str| {
         let template = record.template(id);
+        let awaited = || {
+            let is_on_trial =
+                |pod: &&Member| template.and_then(|it| view.trial(pod, it)).is_some_and(|it| !it.has_passed);
+            let pod = view.pods_of(id).filter(is_on_trial).min_by_key(|pod| pod.is_ready)?;
+            Some(format!("pod {} is on trial{}", pod.name, if pod.is_ready { "" } else { ", and is not Ready" }))
+        };
         let (state, message) = match (template.and_then(halt), view.readings.get(id).map(|it| &it.content)) {
             (Some(halt), _) => (State::Halted, halt.why()),
             (_, Some(Err(why))) => (State::Stale, why.clone()),
-            (_, Some(Ok(_))) if template.is_some_and(|it| it.attempt.is_some()) => {
-                (State::Progressing, obstacles.get(id).map(|obstacle| obstacle.why.clone()).unwrap_or_default())
-            }
+            (_, Some(Ok(_))) if template.is_some_and(|it| it.attempt.is_some()) => (
+                State::Progressing,
+                obstacles.get(id).map(|obstacle| obstacle.why.clone()).or_else(awaited).unwrap_or_default(),
+            ),
             _ => (State::Current, String::new()),
         };
         let (stable, latest) = (template.and_then(|it| it.stable), template.map(|it| it.latest));
         Summary { state, stable, latest, pods: count.clone(), message }
     };
     let is_wanted = |id: &&String| view.pods_of(id).any(|pod| pod.is_live() && !pod.is_being_replaced);
-    let last = || record.templates.iter().rfind(|template| template.replaced_by.is_none()).map(|it| of(&it.id));
+    let rank = |template: &&Template| (view.readings.contains_key(&template.id), template.replaced_by.is_none());
+    let last = || record.templates.iter().max_by_key(rank).map(|it| of(&it.id));
     let worst = view.readings.keys().filter(is_wanted).map(|id| of(id)).max_by_key(|it| (it.state, it.latest));
     worst.or_else(last).unwrap_or_default()
 }

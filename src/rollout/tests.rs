@@ -367,3 +367,28 @@ fn a_change_is_halted_once_only_pods_that_failed_it_are_left() {
     workload.finish();
     assert_eq!(workload.reason(0), Reason::RolledBack);
 }
+
+#[test]
+fn two_templates_share_one_max_unavailable_and_the_newer_goes_first() {
+    let mut workload = Workload::stable(&template("a"), 2);
+    workload.add(&template("b"));
+    workload.finish();
+    workload.sources.insert(APP, 2);
+    workload.step(1);
+    assert_eq!(workload.revisions(), [Some(1), Some(1), Some(2)]);
+    workload.finish();
+    assert_eq!(workload.revisions(), [Some(2); 3]);
+}
+
+#[test]
+fn a_fix_soon_after_every_pod_went_down_waits_out_their_minute_and_not_the_deadline() {
+    let mut workload = Workload::stable(&template("a"), 2);
+    workload.pods.iter_mut().for_each(|pod| pod.is_ready = false);
+    workload.step(1);
+    workload.sources.insert(APP, 2);
+    workload.step(30);
+    workload.step(29);
+    assert_eq!(workload.revisions(), [Some(1); 2]);
+    workload.step(1);
+    assert_eq!(workload.revisions(), [Some(2); 2]);
+}

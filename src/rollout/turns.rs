@@ -18,7 +18,8 @@ pub(super) struct Obstacle {
 /// Adds to the turns of each attempt, and takes back those that are over.
 pub(super) fn give(record: &mut Record, view: &View) -> Obstacles {
     let mut obstacles = Obstacles::new();
-    for place in 0..record.templates.len() {
+    // The newest first, which in a StatefulSet has the highest ordinals.
+    for place in (0..record.templates.len()).rev() {
         let template = &record.templates[place];
         let (Some(attempt), Some(reading)) = (&template.attempt, view.readings.get(&template.id)) else { continue };
         let mut attempt = attempt.clone();
@@ -27,6 +28,8 @@ pub(super) fn give(record: &mut Record, view: &View) -> Obstacles {
         let can_start = |pod: &Member| pod.is_up() && hindrance(pod, template, record, view).is_none();
         // A pod that has been told counts by its own assignment.
         attempt.turns.retain(|uid| queue.iter().any(|pod| pod.uid == *uid && can_start(pod)));
+        record.templates[place].attempt = Some(attempt.clone());
+        let template = &record.templates[place];
 
         let present = view.pods.iter().filter(|pod| pod.presence == Presence::Present);
         let count = present.clone().count();
@@ -44,7 +47,7 @@ pub(super) fn give(record: &mut Record, view: &View) -> Obstacles {
             let why = match hindrance(pod, template, record, view) {
                 _ if in_the_way.len() >= limit => in_the_way[0].clone(),
                 Some(what) => format!("pod {} {what}", pod.name),
-                None if !pod.is_up() => format!("pod {} {NOT_READY}", pod.name),
+                None if !pod.is_up() => format!("pod {} {}", pod.name, how_it_is_down(pod)),
                 None => {
                     attempt.turns.insert(pod.uid.clone());
                     in_the_way.push(format!("pod {} {ON_TRIAL}", pod.name));
@@ -62,8 +65,11 @@ pub(super) fn give(record: &mut Record, view: &View) -> Obstacles {
     obstacles
 }
 
-const NOT_READY: &str = "is not Ready; mend or delete it";
 const ON_TRIAL: &str = "is on trial";
+
+fn how_it_is_down(pod: &Member) -> &'static str {
+    if pod.is_ready { "has just restarted" } else { "is not Ready; if that lasts, mend or delete it" }
+}
 
 /// Whether it needs a turn to get the candidate.
 fn waits<'a>(pod: &'a Member, template: &Template, attempt: &Attempt, view: &View<'a>) -> bool {
@@ -106,14 +112,12 @@ fn is_unsettled<'a>(pod: &'a Member, template: &Template, view: &View<'a>) -> bo
 fn unavailability<'a>(pod: &'a Member, attempt: &Attempt, record: &Record, view: &View<'a>) -> Option<&'static str> {
     let template = record.template(&pod.blueprint.id)?;
     let trial = view.trial(pod, template);
-    let has_turn = |attempt: &Attempt| attempt.turns.contains(&pod.uid);
-    let own_attempt = template.attempt.as_ref().filter(|own| own.revision != attempt.revision);
     match trial {
         Some(it) if it.role == Role::Exempt => None,
         Some(it) if !it.has_passed && (it.role == Role::Trial || template.stable.is_some()) => Some(ON_TRIAL),
-        _ if has_turn(attempt) || own_attempt.is_some_and(has_turn) => Some(ON_TRIAL),
+        _ if template.attempt.as_ref().is_some_and(|own| own.turns.contains(&pod.uid)) => Some(ON_TRIAL),
         _ if pod.is_broken(attempt.since, view.now) => None,
-        _ if !pod.is_up() => Some(NOT_READY),
+        _ if !pod.is_up() => Some(how_it_is_down(pod)),
         _ => is_unsettled(pod, template, view).then_some(RETURNING),
     }
 }

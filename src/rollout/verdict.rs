@@ -62,10 +62,11 @@ impl Member {
         (since + terms.deadline <= now).then_some(why)
     }
 
-    /// One that went down later counts too, once it has had the whole deadline. It would stop every change otherwise.
+    /// One that went down after the edit counts too, once it has had the whole deadline. It would stop every change otherwise.
     pub(super) fn is_broken(&self, edited_at: Timestamp, now: Timestamp) -> bool {
         let is_long = |since: Timestamp| {
-            since + BROKEN_AFTER <= edited_at || since + self.blueprint.terms.deadline.max(BROKEN_AFTER) <= now
+            let deadline = if since < edited_at { Duration::ZERO } else { self.blueprint.terms.deadline };
+            since + deadline.max(BROKEN_AFTER) <= now
         };
         self.history.down_since.is_some_and(is_long)
     }

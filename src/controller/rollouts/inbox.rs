@@ -32,6 +32,8 @@ pub(super) struct Known {
     /// By uid.
     pub pods: HashMap<String, Entry>,
     pub record: Option<Stored>,
+    /// The uid of the last record that was deleted. The answer to a write of it may come after that news.
+    deleted_record: String,
 }
 
 pub(super) struct Entry {
@@ -114,8 +116,9 @@ impl Inbox {
 
     /// Of two records, the first stays.
     pub fn put_record(&self, stored: Stored) {
-        let record = &mut self.state.lock().record;
-        if record.as_ref().is_none_or(|known| known.uid == stored.uid && known.version < stored.version) {
+        let Known { record, deleted_record, .. } = &mut *self.state.lock();
+        let is_news = record.as_ref().is_none_or(|known| known.uid == stored.uid && known.version < stored.version);
+        if is_news && stored.uid != *deleted_record {
             *record = Some(stored);
             self.changed.wake();
         }
@@ -125,7 +128,9 @@ impl Inbox {
     pub fn remove(&self, uid: &str) -> bool {
         let mut state = self.state.lock();
         state.pods.remove(uid);
-        state.record.take_if(|record| record.uid == uid);
+        if let Some(record) = state.record.take_if(|record| record.uid == uid) {
+            state.deleted_record = record.uid;
+        }
         self.changed.wake();
         state.pods.is_empty() && state.record.is_none()
     }

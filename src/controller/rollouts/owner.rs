@@ -19,7 +19,6 @@ pub(super) struct Owner {
     pub reference: OwnerReference,
     pub read_at: Instant,
     replacement: Replacement,
-    /// A StatefulSet leaves the pods below this.
     partition: u64,
     /// A StatefulSet's name for its latest template.
     latest_hash: Option<String>,
@@ -49,11 +48,8 @@ impl Owner {
         if is_built_in && let Some(workload) = get(kind, name).await? {
             let uid = workload["metadata"]["uid"].as_str().unwrap_or_default().into();
             owner.reference = OwnerReference { kind: kind.into(), name: name.into(), uid, ..named };
-            let strategy = &workload["spec"]["updateStrategy"];
-            if workload["spec"]["paused"] != true && strategy["type"] != "OnDelete" {
-                owner.replacement = Replacement::of(&workload);
-            }
-            owner.partition = strategy["rollingUpdate"]["partition"].as_u64().unwrap_or(0);
+            owner.replacement = Replacement::of(&workload);
+            owner.partition = Replacement::partition(&workload);
             owner.latest_hash = workload["status"]["updateRevision"].as_str().map(String::from);
         } else if named.kind != kind {
             // Another maker of ReplicaSets, which only those can name.

@@ -149,9 +149,7 @@ impl Inbox {
         let metadata = json!({"name": stored.name, "uid": stored.uid, "resourceVersion": stored.version.to_string()});
         let body = json!({"apiVersion": api_version, "kind": kind, "metadata": metadata, "status": status});
         let written = self.send_record("PUT", &format!("/{}/status", stored.name), body).await?;
-        // It may have been deleted meanwhile.
-        let is_known = self.state.lock().record.is_some();
-        Stored::read(written).filter(|_| is_known).into_iter().for_each(|stored| self.put_record(stored));
+        Stored::read(written).into_iter().for_each(|stored| self.put_record(stored));
         Ok(())
     }
 }

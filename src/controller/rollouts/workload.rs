@@ -163,7 +163,7 @@ impl Reconciler {
         }
         self.delete_unused_copies(&stored.record, &record).await?;
 
-        let is_busy = !is_at_rest || !is_summarised || is_noting;
+        let is_busy = !is_at_rest || !is_summarised || is_noting || self.are_all_being_replaced();
         let expiry = record
             .next_expiry()
             .map(|at| Instant::now() + inbox.context.now().duration_until(at).try_into().unwrap_or_default());
@@ -177,6 +177,13 @@ impl Reconciler {
             halt_ends,
         ];
         Ok(times.into_iter().flatten().min())
+    }
+
+    /// If so, no pod need change when a rollback makes them wanted again.
+    fn are_all_being_replaced(&self) -> bool {
+        let state = self.inbox.state.lock();
+        let mut live = state.pods.values().map(|entry| &entry.member).filter(|pod| pod.is_live()).peekable();
+        live.peek().is_some() && live.all(|pod| pod.is_being_replaced)
     }
 
     /// By id, each template with a live pod, and whether none of its pods has been assigned anything.

@@ -103,7 +103,8 @@ impl World {
             let since = template.attempt.as_ref().map_or(0, |it| it.since.as_second() - 1_000_000);
             let is_down = |other: &Pod| {
                 let is_exempt = other.shown.assignment.as_ref().is_some_and(|it| it.role == Role::Exempt);
-                let is_recent = |at: i64| at > since - 55 && at > now - DEADLINE + 5 && at < now - LAG - 1;
+                let is_recent =
+                    |at: i64| other.steady_at > since.min(now - 55) && at > now - DEADLINE + 5 && at < now - LAG - 1;
                 other.really_down_since.is_some_and(is_recent)
                     && self.is_heard(other, DEADLINE)
                     && !is_exempt

@@ -211,3 +211,17 @@ fn an_immutable_source_that_is_made_again_is_a_change_since_1_30() {
     site.passes();
     site.serves("/", &["two"]);
 }
+
+/// Each time, its last pods can make a record that the garbage collector deletes at once.
+#[test]
+#[ignore = "needs the cluster"]
+fn a_workload_that_is_deleted_and_made_again_at_once_starts_since_1_30() {
+    let workload = [replicas(&adopted_nginx(), 1)];
+    let site = Site::start(Namespace::new("made-again"), &workload);
+    for _ in 0..4 {
+        site.space.kubectl(&["delete", "deployment/web", "--wait=false"]);
+        site.space.apply(&workload);
+        site.passes();
+    }
+    site.reaches("Current");
+}
