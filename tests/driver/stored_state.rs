@@ -50,10 +50,27 @@ async fn the_state_of_format_1_opens_whole_without_the_kubelet() {
     driver.leaves_nothing().await;
 }
 
-/// Each volume is named for the file that it has beside its tokens, and follows the ConfigMap of that name.
 #[tokio::test]
 #[ignore = "needs root"]
 async fn each_further_file_under_tokens_means_what_it_meant() {
+    each_part_has_its_effect(|_, _| {}).await;
+}
+
+/// `state-3` has only the files that took the place of some in `state-2`.
+#[tokio::test]
+#[ignore = "needs root"]
+async fn each_part_of_the_one_state_file_means_what_it_meant() {
+    each_part_has_its_effect(|driver, pod| {
+        for part in ["members", "refusal", "earlier", "ledger", "reload"] {
+            std::fs::remove_file(driver.plugin_dir().join(format!("tokens/pod-0000_{part}.{part}"))).unwrap();
+        }
+        restore(driver, pod, "state-3", &[]);
+    })
+    .await;
+}
+
+/// Each volume is named for the state that it has beside its tokens, and follows the ConfigMap of that name.
+async fn each_part_has_its_effect(change_files: fn(&Driver, &Pod)) {
     let dir = tempfile::tempdir().unwrap();
     let socket = dir.path().join("runtime.sock");
     // Its container has ended, so only the stored refusal can keep the content out.
@@ -65,6 +82,7 @@ async fn each_further_file_under_tokens_means_what_it_meant() {
     let pod = driver.pod("shop", "web");
     let volumes = ["members", "refusal", "earlier", "ledger", "reload", "deaths"];
     restore(&driver, &pod, "state-2", &volumes);
+    change_files(&driver, &pod);
     let stored = std::fs::read(format!("{}/tests/driver/state-2/pod.json", env!("CARGO_MANIFEST_DIR"))).unwrap();
     driver.change(&pod, |pod| *pod = serde_json::from_slice(&stored).unwrap());
     for (name, value) in
