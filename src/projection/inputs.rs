@@ -17,8 +17,8 @@ use crate::{
 #[derive(Debug, Default)]
 pub struct Needs {
     pub objects: BTreeSet<Query>,
-    /// For git. Only [`super::Spec::needs_of_content`] leaves these out of `objects`.
-    pub(super) credentials: BTreeSet<Query>,
+    /// Set beforehand to leave the credentials for git out of `objects`.
+    pub(super) omits_credentials: bool,
     /// Those of selected objects that decide where their files go.
     pub annotations: BTreeSet<String>,
     pub node: bool,

@@ -208,14 +208,15 @@ impl Spec {
     }
 
     pub fn needs_of_sources(&self, pod: &Pod) -> Needs {
-        let mut needs = self.needs_of_content(pod);
-        needs.objects.append(&mut needs.credentials);
-        needs
+        self.add_sources(Needs::default(), pod)
     }
 
     /// What a revision records.
     pub fn needs_of_content(&self, pod: &Pod) -> Needs {
-        let mut needs = Needs::default();
+        self.add_sources(Needs { omits_credentials: true, ..Needs::default() }, pod)
+    }
+
+    fn add_sources(&self, mut needs: Needs, pod: &Pod) -> Needs {
         self.sources.iter().for_each(|listed| listed.source.needs(pod, &mut needs));
         needs
     }

@@ -107,6 +107,9 @@ impl Facts<'_> {
                 Reason::Held,
                 format!("the change waits for a turn, which takes the label {label}; put it back on the pod"),
             ),
+            Word::Given(it) if it.reason == Reason::RolledBack && own.0 == Reason::Pending && !own.1.is_empty() => {
+                (it.reason, format!("{}. For now, {}", it.message, own.1))
+            }
             Word::Given(it) if it.reason > own.0 || (it.reason == own.0 && own.1.is_empty()) => {
                 (it.reason, it.message.clone())
             }

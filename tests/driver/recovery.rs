@@ -132,7 +132,7 @@ async fn each_stored_file_that_makes_no_sense_is_logged_and_the_volume_goes_on()
     let mut driver = Driver::new().await;
     let pod = driver.usual_pod().await;
     driver.kill();
-    let extensions = ["json", "members", "reload", "refusal", "earlier", "ledger", "init", "good"];
+    let extensions = ["json", "members", "reload", "refusal", "earlier", "state"];
     for extension in extensions {
         std::fs::write(driver.plugin_dir().join(format!("tokens/{}_v.{extension}", pod.uid)), "\"hunter2\"").unwrap();
     }

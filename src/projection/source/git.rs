@@ -141,11 +141,12 @@ impl Git {
 impl Source for Git {
     fn needs(&self, pod: &Pod, needs: &mut Needs) {
         needs.asks.push(Planned::Git { url: self.url.clone(), revision: self.revision.clone() });
-        needs.credentials.extend(self.auth.as_ref().map(|auth| auth.query(pod)));
-        needs.credentials.extend(self.ca_bundle.as_ref().map(|bundle| bundle.query(pod)));
-        needs
-            .credentials
-            .extend(self.ssh.iter().flat_map(|ssh| [ssh.private_key.query(pod), ssh.known_hosts.query(pod)]));
+        if needs.omits_credentials {
+            return;
+        }
+        needs.objects.extend(self.auth.as_ref().map(|auth| auth.query(pod)));
+        needs.objects.extend(self.ca_bundle.as_ref().map(|bundle| bundle.query(pod)));
+        needs.objects.extend(self.ssh.iter().flat_map(|ssh| [ssh.private_key.query(pod), ssh.known_hosts.query(pod)]));
     }
 
     fn render(&self, inputs: &Inputs, output: &mut Output) -> Result<(), RenderError> {
