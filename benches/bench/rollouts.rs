@@ -29,6 +29,7 @@ const SETTLE: Duration = Duration::from_secs(20);
 const SAMPLES: usize = 1500;
 const LABEL: &str = "projector.csi/rollout";
 const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases";
+const DEPLOYMENTS: &str = "/apis/apps/v1/namespaces/default/deployments";
 const RECORDS: &str = "/apis/projector.csi/v1alpha1/namespaces/default/configrollouts";
 
 /// Each workload has a node of its name, so that its trials end by themselves.
@@ -43,6 +44,17 @@ fn stand_in(workload: usize, replica: usize) -> Value {
         json!([{"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": owner, "uid": owner, "controller": true}]);
     pod["spec"]["nodeName"] = json!(name);
     pod
+}
+
+/// With the status that Kubernetes' controller, which is paused, would give it.
+async fn make_deployment(client: kube::Client, name: String) {
+    let labels = json!({"app": name});
+    let template = json!({"metadata": {"labels": labels}, "spec": pod("", &[])["spec"]});
+    let spec = json!({"replicas": REPLICAS, "selector": {"matchLabels": labels}, "template": template});
+    let deployment = json!({"metadata": {"name": name}, "spec": spec});
+    send(client.clone(), "POST", DEPLOYMENTS.into(), deployment.to_string().into()).await;
+    let status = json!({"status": {"observedGeneration": 1, "replicas": REPLICAS, "updatedReplicas": REPLICAS}});
+    send(client, "PATCH", format!("{DEPLOYMENTS}/{name}/status"), status.to_string().into()).await;
 }
 
 fn lease(node: &str) -> Value {
@@ -97,6 +109,7 @@ pub fn turns(node: &Bench, figures: &mut Report) {
     let sources = |value: &str| Vec::from_iter(names().map(|name| config_map(&name, crate::node::data(value, 1024))));
     node.create(&sources("one"));
     node.at_once(names().map(|name| send(node.client.clone(), "POST", LEASES.into(), lease(&name).to_string().into())));
+    node.at_once(names().map(|name| make_deployment(node.client.clone(), name)));
     let pods: Vec<_> = (0..WORKLOADS * REPLICAS).map(|i| stand_in(i / REPLICAS, i % REPLICAS)).collect();
     node.create(&pods);
     wait_for_all_pods();
@@ -133,6 +146,7 @@ pub fn turns(node: &Bench, figures: &mut Report) {
     node.delete_pods();
     kubectl(&["delete", "--raw", &format!("{LEASES}?labelSelector=stand-in")]);
     kubectl(&["delete", "--raw", RECORDS]);
+    kubectl(&["delete", "--raw", DEPLOYMENTS]);
     drop(paused);
 }
 

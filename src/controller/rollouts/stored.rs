@@ -16,6 +16,9 @@ use crate::{
     rollout::{Record, State, Summary, WorkloadId, owner_of},
 };
 
+/// Says whose a record is until it has a status. Its owner cannot: that is a ReplicaSet once the Deployment has gone.
+const WORKLOAD: &str = "projector.csi/workload";
+
 #[derive(Clone)]
 pub(super) struct Stored {
     pub workload: WorkloadId,
@@ -50,12 +53,12 @@ fn name_for(id: &WorkloadId, suffix: Option<&str>) -> String {
 }
 
 impl Stored {
-    /// Whose it is comes from its status, which only the controller writes. `None` for one that nobody owns.
+    /// Whose it is comes from its status, which only the controller writes. `None` for one that is nobody's.
     pub fn read(object: DynamicObject) -> Option<Self> {
         let status = &object.data["status"];
         let owner = owner_of(&object.metadata);
-        let of_status = status["workload"].as_str().and_then(|title| title.split_once('/'));
-        let (kind, name) = of_status.or(owner.as_ref().map(|owner| (&*owner.kind, &*owner.name)))?;
+        let annotated = || object.metadata.annotations.as_ref()?.get(WORKLOAD).map(String::as_str);
+        let (kind, name) = status["workload"].as_str().or_else(annotated)?.split_once('/')?;
         let record = Option::<Record>::deserialize(status).inspect_err(|error| {
             tracing::warn!(%error, name = object.metadata.name, "cannot understand a ConfigRollout; it starts again");
         });
@@ -99,15 +102,21 @@ impl Inbox {
         Ok(())
     }
 
+    fn claim(&self, owner: &OwnerReference) -> Value {
+        json!({"ownerReferences": [owner], "annotations": {WORKLOAD: self.id.title()}})
+    }
+
     async fn adopt_record(&self, name: &str, version: u64, owner: &OwnerReference) -> Result<DynamicObject, Failure> {
-        let patch = json!({"metadata": {"resourceVersion": version.to_string(), "ownerReferences": [owner]}});
+        let mut patch = json!({"metadata": self.claim(owner)});
+        patch["metadata"]["resourceVersion"] = json!(version.to_string());
         self.send_record("PATCH", &format!("/{name}"), patch).await
     }
 
     async fn create_record(&self, owner: &OwnerReference) -> Result<DynamicObject, Failure> {
         let ApiResource { api_version, kind, .. } = resource(self.context.driver());
         for name in [name_for(&self.id, None), name_for(&self.id, Some(&owner.uid))] {
-            let metadata = json!({"name": name, "ownerReferences": [owner]});
+            let mut metadata = self.claim(owner);
+            metadata["name"] = json!(name);
             match self
                 .send_record("POST", "", json!({"apiVersion": api_version, "kind": kind, "metadata": metadata}))
                 .await

@@ -224,4 +224,11 @@ fn a_workload_that_is_deleted_and_made_again_at_once_starts_since_1_30() {
         site.passes();
     }
     site.reaches("Current");
+
+    // With no Deployment, the ReplicaSet owns the next record.
+    site.space.kubectl(&["delete", "deployment/web", "--cascade=orphan"]);
+    site.space.kubectl(&["delete", "configrollouts", "--all"]);
+    replace_pods(&site);
+    site.serves("/", &["one"]);
+    assert_eq!(site.reaches("Current")["workload"], "Deployment/web");
 }
