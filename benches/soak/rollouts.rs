@@ -11,6 +11,8 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
+/// Each kill starts a trial's `settle` again.
+const LONGEST_ROLLOUT: Duration = Duration::from_mins(10);
 const REPLICAS: usize = 3;
 
 #[derive(Default)]
@@ -41,7 +43,8 @@ impl Rollouts {
         let script = r#"trap exit TERM; trap : HUP; while read -r key </v/key; [ "${key%-*}" != bad ]; do sleep 0.5; done; exit 1"#;
         pod["spec"]["containers"][0]["command"] = json!(["sh", "-c", script]);
         let labels = json!({"app": "web"});
-        let annotations = json!({"volume.projector.csi/v": "{rollout: {}, reload: {signal: {container: app}}}"});
+        let annotations =
+            json!({"volume.projector.csi/v": "{rollout: {settle: 5s}, reload: {signal: {container: app}}}"});
         let template = json!({"metadata": {"labels": labels, "annotations": annotations}, "spec": pod["spec"]});
         let spec = json!({"replicas": REPLICAS, "selector": {"matchLabels": labels}, "template": template});
         let deployment =
@@ -76,14 +79,18 @@ impl Rollouts {
     fn roll_out(&self, value: &str) -> (usize, bool) {
         eventually("an edit", || self.space.try_apply(&[config_map("app", json!({"key": value}))]));
         let wait = ["run", env!("CARGO_BIN_EXE_csi-projector"), "wait", "deployment/web", "-n", &self.space.0];
-        let verdict = || match command("hack/cluster", &wait, "") {
-            Ok(_) => Ok(true),
-            Err(output) if says_halted(&output) => Ok(false),
-            // An outage can leave a volume stale, or keep `wait` from starting.
-            Err(output) => Err(output),
+        let start = Instant::now();
+        let verdict = || loop {
+            match command("hack/cluster", &wait, "") {
+                Ok(_) => return true,
+                Err(output) if says_halted(&output) => return false,
+                // An outage can leave a volume stale, or keep `wait` from starting.
+                Err(output) => assert!(start.elapsed() < LONGEST_ROLLOUT, "{output}"),
+            }
+            sleep(Duration::from_secs(1));
         };
         std::thread::scope(|scope| {
-            let waiting = scope.spawn(|| eventually("a verdict", verdict));
+            let waiting = scope.spawn(verdict);
             let mut reached = BTreeSet::new();
             let mut look_until = None;
             // For a while longer, in case a further pod gets a turn.
