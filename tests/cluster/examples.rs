@@ -183,7 +183,7 @@ fn a_directory_mounted_by_sub_path_follows_in_place_even_through_being_empty() {
 
 #[test]
 #[ignore = "needs the cluster"]
-fn a_git_directory_follows_its_branch() {
+fn a_git_directory_follows_its_branch_since_1_30() {
     let space = Namespace::new("git");
     let server = GitServer::start(listen_on_node(8418), None);
     server.rules.lock().authorization = Some("Basic cm9ib3Q6Y2hhbmdlLW1l".into());
@@ -198,7 +198,7 @@ fn a_git_directory_follows_its_branch() {
 
 #[test]
 #[ignore = "needs the cluster"]
-fn a_git_directory_comes_over_ssh_and_a_new_pod_starts_on_it_while_the_server_is_down() {
+fn a_git_directory_comes_over_ssh_and_a_new_pod_starts_on_it_while_the_server_is_down_since_1_30() {
     let space = Namespace::new("git-ssh");
     let git = GitServer::start(TcpListener::bind("127.0.0.1:0").unwrap(), None);
     git.git(&["config", "uploadpack.allowFilter", "true"]);

@@ -145,7 +145,7 @@ fn equal_names_do_not_collide() {
 
 #[test]
 #[ignore = "needs the cluster"]
-fn a_key_that_comes_late_reaches_its_sub_path_or_the_pod_is_told_why_not() {
+fn a_key_that_comes_late_reaches_its_sub_path_or_the_pod_is_told_why_not_since_1_30() {
     let space = Namespace::granted("late-key");
     let mounting = |name, sources: &str| {
         let mut pod = pod(name, &[volume("v", json!({"updates": "inPlace", "sources": sources}))]);
@@ -165,7 +165,7 @@ fn a_key_that_comes_late_reaches_its_sub_path_or_the_pod_is_told_why_not() {
 
 #[test]
 #[ignore = "needs the cluster"]
-fn a_percent_sign_in_a_mount_error_reaches_the_event_as_typed() {
+fn a_percent_sign_in_a_mount_error_reaches_the_event_as_typed_since_1_34() {
     let space = Namespace::granted("percent");
     let text = "{% for k in cfg %}{{ k }}{% endfor %} 100%s";
     let sources = json!([{"template": {"path": "out", "text": text}}]).to_string();

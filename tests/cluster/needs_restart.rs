@@ -28,7 +28,7 @@ pub fn init_only(name: &str) -> Value {
 
 #[test]
 #[ignore = "needs the cluster"]
-fn an_annotation_makes_a_sub_path_live_and_its_command_can_still_refuse_a_change() {
+fn an_annotation_makes_a_sub_path_live_and_its_command_can_still_refuse_a_change_since_1_30() {
     let space = Namespace::new("live-sub-path").label("trust-annotations=true");
     wait_for_webhooks();
     edit(&space, "one", "");
@@ -52,7 +52,7 @@ fn an_annotation_makes_a_sub_path_live_and_its_command_can_still_refuse_a_change
 
 #[test]
 #[ignore = "needs the cluster"]
-fn a_container_that_cannot_have_a_change_says_so_until_it_restarts_or_the_change_is_undone() {
+fn a_container_that_cannot_have_a_change_says_so_until_it_restarts_or_the_change_is_undone_since_1_30() {
     let space = Namespace::relayed("needs-restart");
     let user = User::editor(&space);
     edit(&space, "one", "a");

@@ -74,7 +74,7 @@ fn equal_http_reloads_are_merged_and_come_only_after_a_real_change() {
 
 #[test]
 #[ignore = "needs the cluster"]
-fn a_reload_follows_no_redirect_reaches_no_host_network_and_reports_failure() {
+fn a_reload_follows_no_redirect_reaches_no_host_network_and_reports_failure_since_1_30() {
     let space = Namespace::relayed("failed-reload").label("check=false");
     let mut on_host = pod("on-host", &[reloading("a", "app", "http: {port: 8080}")]);
     on_host["spec"]["hostNetwork"] = json!(true);
@@ -109,7 +109,7 @@ fn restarts(space: &Namespace, pod: &str) -> Value {
 
 #[test]
 #[ignore = "needs the cluster"]
-fn a_reload_is_owed_until_a_slow_program_takes_it_and_not_to_one_that_started_later() {
+fn a_reload_is_owed_until_a_slow_program_takes_it_and_not_to_one_that_started_later_since_1_30() {
     let space = Namespace::relayed("owed-reload");
     let gate = "until [ -e /tmp/go ]; do sleep 0.2; done";
     let listen = format!(
@@ -159,7 +159,7 @@ fn a_reload_is_owed_until_a_slow_program_takes_it_and_not_to_one_that_started_la
 
 #[test]
 #[ignore = "needs the cluster"]
-fn a_container_that_ends_on_its_signal_is_a_failure_unless_it_was_asked_to() {
+fn a_container_that_ends_on_its_signal_is_a_failure_unless_it_was_asked_to_since_1_30() {
     let space = Namespace::relayed("fatal-reload");
     let mut go = pod("go", &[volume("v", reloaded_by(SIGNAL))]);
     go["spec"]["containers"][0]["image"] = json!("localhost/go-program:1");
@@ -180,7 +180,7 @@ fn a_container_that_ends_on_its_signal_is_a_failure_unless_it_was_asked_to() {
 
 #[test]
 #[ignore = "needs the cluster"]
-fn a_list_of_actions_runs_in_order_with_a_named_port_and_a_header_from_a_secret() {
+fn a_list_of_actions_runs_in_order_with_a_named_port_and_a_header_from_a_secret_since_1_30() {
     let space = Namespace::relayed("actions");
     let actions = r"
         - exec: {container: app, command: [sh, -c, 'test -e /a/good && echo exec >/proc/1/fd/1 || ! echo $0', not good]}

@@ -14,7 +14,7 @@ pub fn self_checking(name: &str, script: &str, source: &str, more: &str) -> Valu
 
 #[test]
 #[ignore = "needs the cluster"]
-fn a_command_sees_the_candidate_and_is_bounded_in_time_and_output() {
+fn a_command_sees_the_candidate_and_is_bounded_in_time_and_output_since_1_30() {
     let space = Namespace::relayed("validate-exec");
     let edit = |check: &str| {
         space.apply(&[config_map("app", json!({"check": check})), secret("app", json!({"check": check}))])
@@ -68,7 +68,7 @@ fn a_command_sees_the_candidate_and_is_bounded_in_time_and_output() {
 
 #[test]
 #[ignore = "needs the cluster"]
-fn what_a_program_says_is_withheld_if_its_container_can_see_any_secret_or_if_it_was_turned_off() {
+fn what_a_program_says_is_withheld_if_its_container_can_see_any_secret_or_if_it_was_turned_off_since_1_30() {
     let space = Namespace::relayed("no-leaks");
     let quote = "echo said $PASSWORD $(cat /db/password /var/run/secrets/*/*/token 2>/dev/null)";
     let serve = format!(

@@ -49,7 +49,7 @@ pub fn assert_fails(outcome: Result<String, String>, text: &str) {
 
 #[test]
 #[ignore = "needs the cluster"]
-fn a_release_of_five_nginx_passes_with_a_good_edit_and_fails_with_a_bad_one() {
+fn a_release_of_five_nginx_passes_with_a_good_edit_and_fails_with_a_bad_one_since_1_30() {
     let space = Namespace::new("release").label("trust-annotations=true");
     wait_for_webhooks();
     let image =
@@ -99,7 +99,7 @@ fn a_release_of_five_nginx_passes_with_a_good_edit_and_fails_with_a_bad_one() {
 
 #[test]
 #[ignore = "needs the cluster"]
-fn wait_hangs_on_nothing_that_cannot_come_and_passes_nothing_that_has_not() {
+fn wait_hangs_on_nothing_that_cannot_come_and_passes_nothing_that_has_not_since_1_30() {
     let space = Namespace::granted("wait");
     space.kubectl(&["create", "serviceaccount", "dev"]);
     space.kubectl(&["create", "rolebinding", "dev", "--clusterrole=edit", "--serviceaccount=wait:dev"]);
@@ -173,7 +173,7 @@ fn wait_hangs_on_nothing_that_cannot_come_and_passes_nothing_that_has_not() {
 
 #[test]
 #[ignore = "needs the cluster"]
-fn pods_that_are_being_replaced_fail_nothing_and_scaling_to_zero_ends_the_wait() {
+fn pods_that_are_being_replaced_fail_nothing_and_scaling_to_zero_ends_the_wait_since_1_30() {
     let space = Namespace::granted("replaced");
     let user = User::editor(&space);
     let web = |object: &str| deployment(&pod("web", &[volume("v", json!({"configMap": object}))]));
@@ -202,7 +202,7 @@ fn pods_that_are_being_replaced_fail_nothing_and_scaling_to_zero_ends_the_wait()
 
 #[test]
 #[ignore = "needs the cluster"]
-fn an_edit_that_arrives_and_breaks_the_pods_fails_the_wait_and_its_fix_passes() {
+fn an_edit_that_arrives_and_breaks_the_pods_fails_the_wait_and_its_fix_passes_since_1_30() {
     let space = Namespace::granted("broken-pods");
     let user = User::editor(&space);
     let edit = |value: &str| space.apply(&[config_map("app", json!({"key": value}))]);

@@ -146,12 +146,16 @@ impl Driver {
 
     /// The template or fetch that is running.
     pub fn child(&self) -> Option<Pid> {
+        self.child_processes().first().copied()
+    }
+
+    pub fn child_processes(&self) -> Vec<Pid> {
         let is_child = |process: &PathBuf| {
             let status = fs::read_to_string(process.join("status")).unwrap_or_default();
             status.contains(&format!("PPid:\t{}\n", self.pid())) && !status.contains("(zombie)")
         };
-        let process = children("/proc".as_ref()).into_iter().find(is_child)?;
-        process.file_name()?.to_str()?.parse().ok().map(Pid::from_raw)
+        let pid = |process: PathBuf| process.file_name()?.to_str()?.parse().ok().map(Pid::from_raw);
+        children("/proc".as_ref()).into_iter().filter(is_child).filter_map(pid).collect()
     }
 
     pub fn signal(&self, signal: signal::Signal) {

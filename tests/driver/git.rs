@@ -261,5 +261,6 @@ async fn one_namespaces_stalled_downloads_leave_the_nodes_budget_to_others() {
     driver.logs("a quarter of the node's budget").await;
     driver.config_map("other", "app", json!({"key": "x".repeat(900 << 10)}));
     driver.publish(&bystander, "v", app()).await.unwrap();
-    assert!(slow.rules.lock().stalled <= 2);
+    // The server's count would include those that were ended for want of room.
+    eventually("two downloads at most", || when(driver.child_processes().len(), |count| *count <= 2)).await;
 }

@@ -106,7 +106,7 @@ fn after_etcd_is_restored_volumes_follow_the_restored_state_and_new_pods_mount()
 
 #[test]
 #[ignore = "needs the cluster"]
-fn the_need_for_a_restart_outlasts_the_driver() {
+fn the_need_for_a_restart_outlasts_the_driver_since_1_30() {
     let space = Namespace::relayed("still-needs-restart");
     let web = space.start(&[config_map("app", json!({"key": "one"})), init_only("web")]);
     space.apply(&[config_map("app", json!({"key": "two"}))]);

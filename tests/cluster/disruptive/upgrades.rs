@@ -80,7 +80,7 @@ fn replace_driver(step: impl FnOnce()) {
 
 #[test]
 #[ignore = "needs the cluster"]
-fn from_the_last_release_and_back_no_reader_sees_a_gap_and_every_edit_lands() {
+fn from_the_last_release_and_back_no_reader_sees_a_gap_and_every_edit_lands_since_1_30() {
     command("hack/released", &["build"], "").unwrap();
     eventually("a quiet node", || when(traces(), Vec::is_empty));
     let _reinstall = Reinstall;

@@ -9,7 +9,7 @@ use crate::{
 
 #[test]
 #[ignore = "needs the cluster"]
-fn a_refusal_outlasts_restarts_while_a_container_that_is_down_gets_its_fix() {
+fn a_refusal_outlasts_restarts_while_a_container_that_is_down_gets_its_fix_since_1_30() {
     let space = Namespace::relayed("validate-restarts");
     let mut web = self_checking("web", IDLE, "configMap", "");
     // The pod goes on, with that container down for good.
