@@ -17,6 +17,7 @@ mod report;
 mod request;
 mod selinux;
 mod set;
+mod set_up;
 mod shared;
 mod spec;
 mod status;
