@@ -10,11 +10,12 @@ use tokio::{
 use crate::{
     model::{Query, names},
     projection::template::{Flaw, Job},
-    sandbox::{self, Bounds, Failure, FileReply, Task},
+    sandbox::{self, Bounds, Child, Failure, FileReply, Task},
 };
 
 const QUESTIONS_AT_ONCE: usize = 8;
-const SYNTAX: Bounds = Bounds { task: Task::Syntax, memory_bytes: 16 << 20, cpu_seconds: 1, reply_bytes: 64 << 10 };
+const SYNTAX: Bounds = Bounds { task: Task::Syntax, memory_bytes: 16 << 20, cpu_seconds: 1 };
+const SYNTAX_REPLY: u64 = 64 << 10;
 
 static CHILDREN: Semaphore = Semaphore::const_new(4);
 
@@ -59,7 +60,8 @@ pub async fn check_syntax(job: &Job, deadline: Instant) -> Result<(), Flaw> {
     let Ok(_permit) = timeout_at(deadline, CHILDREN.acquire()).await else { return Ok(()) };
     let time = deadline.saturating_duration_since(Instant::now());
     let request = sandbox::frame(job);
-    match sandbox::run(None, SYNTAX, time, vec![request]).await.and_then(sandbox::decode) {
+    let reply = async { Child::start(None, SYNTAX, SYNTAX_REPLY)?.ask(vec![request], time).await };
+    match reply.await {
         Ok(FileReply { error: Some(error), .. }) => Err(Flaw::Syntax(error)),
         Ok(FileReply { output, .. }) if output.is_empty() => Ok(()),
         Ok(FileReply { output, .. }) => Err(Flaw::UnknownName(String::from_utf8_lossy(&output).into())),

@@ -1,6 +1,9 @@
 //! Renders templates and makes keystores, each in a child process. Equal jobs of one service account share a run.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, Weak},
+    time::Duration,
+};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
@@ -14,7 +17,7 @@ use crate::{
     config::ChildOptions,
     memory::{Cgroup, Share, Workers},
     projection::{Answer, AskId},
-    sandbox::{self, Bounds, Failure, FileReply, Task},
+    sandbox::{self, Bounds, Failure, FileReply, IdleChild, Process, Task},
     weak_map::WeakMap,
 };
 
@@ -37,6 +40,8 @@ pub(super) struct Templates {
     cgroup: Option<Arc<Cgroup>>,
     /// The answers that some volume still has.
     evaluated: Mutex<WeakMap<Key, Evaluated>>,
+    /// For the next template.
+    idle: Mutex<Weak<IdleChild>>,
 }
 
 /// Who asks, what, and how long the answer may be.
@@ -47,6 +52,8 @@ struct Evaluated {
     /// Not set if the child passed a limit, which another run may stay within.
     may_share: bool,
     _charge: Charge,
+    /// So a node has one only while some volume has a template.
+    _idle: Option<Arc<IdleChild>>,
 }
 
 impl Resolution for Arc<Evaluated> {
@@ -63,7 +70,19 @@ impl Templates {
             permits: Semaphore::new(workers.at_once as usize),
             cgroup,
             evaluated: Mutex::default(),
+            idle: Mutex::default(),
         }
+    }
+
+    fn bounds(&self, task: Task, time: Duration) -> Bounds {
+        Bounds { task, memory_bytes: self.memory.bytes, cpu_seconds: time.as_secs().max(1) }
+    }
+
+    fn idle_child(&self) -> Arc<IdleChild> {
+        let mut idle = self.idle.lock();
+        let child = idle.upgrade().unwrap_or_else(|| IdleChild::new(self.bounds(Task::Template, self.time)).into());
+        *idle = Arc::downgrade(&child);
+        child
     }
 
     /// Waits for the node's permit. Call it with the namespace's.
@@ -75,10 +94,11 @@ impl Templates {
         request: Vec<Bytes>,
     ) -> Result<M, Failure> {
         let _nodes_permit = self.permits.acquire().await;
-        let bounds = Bounds { task, memory_bytes: self.memory.bytes, cpu_seconds: time.as_secs().max(1), reply_bytes };
+        let process =
+            if task == Task::Template { self.idle_child().take() } else { Process::start(self.bounds(task, time)) };
         // On a busy node, a little CPU time can take much longer than that.
         let timeout = Duration::from_secs(10) + time * 5;
-        sandbox::decode(sandbox::run(self.cgroup.as_deref(), bounds, timeout, request).await?)
+        process?.put_to_work(self.cgroup.as_deref(), reply_bytes)?.ask(request, timeout).await
     }
 
     pub async fn evaluate(
@@ -123,7 +143,9 @@ impl Templates {
             };
             self.run(task, time, room + REPLY_OVERHEAD, vec![request]).await
         };
+        let idle = (task == Task::Template).then(|| self.idle_child());
         let outcome = run.await;
+        idle.iter().for_each(IdleChild::replace_soon);
         let may_share = outcome.is_ok();
         let answer = match outcome {
             Ok(FileReply { output, error: None }) => Answer::File(output),
@@ -141,6 +163,6 @@ impl Templates {
         if let Answer::File(output) = &answer {
             charge.resize(output.len() as u64)?;
         }
-        Ok(Evaluated { answer, may_share, _charge: charge })
+        Ok(Evaluated { answer, may_share, _charge: charge, _idle: idle })
     }
 }

@@ -6,6 +6,7 @@
 mod confine;
 mod examine;
 mod git;
+mod idle;
 mod key_pair;
 mod keystore;
 mod parent;
@@ -18,7 +19,8 @@ use std::io::{self, Read, Write};
 use bytes::Bytes;
 pub use examine::{ExamineReply, ExamineRequest, Flaw, Subject};
 pub use git::{DownloadReply, DownloadRequest, GitFault, GitObject, HeldBlob, UnpackReply, UnpackRequest};
-pub use parent::{Child, Failure, decode, run};
+pub use idle::IdleChild;
+pub use parent::{Child, Failure, Process, decode};
 use prost::Message;
 
 use crate::projection::template;
@@ -44,8 +46,6 @@ pub struct Bounds {
     pub task: Task,
     pub memory_bytes: u64,
     pub cpu_seconds: u64,
-    /// For each of its replies.
-    pub reply_bytes: u64,
 }
 
 #[derive(Clone, PartialEq, Message)]

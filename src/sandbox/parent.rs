@@ -31,6 +31,38 @@ impl Failure {
     }
 }
 
+/// One that has been told nothing yet. It confines itself, and waits. It is killed when this is dropped.
+pub struct Process(tokio::process::Child);
+
+impl Process {
+    pub fn start(Bounds { task, memory_bytes, cpu_seconds }: Bounds) -> io::Result<Self> {
+        let mut command = confine::own_program()?;
+        command.arg("child").arg(format!("{task:?}").to_lowercase());
+        command.args([memory_bytes, cpu_seconds].map(|number| number.to_string()));
+        // A panic's message could quote an input, so the child has nowhere to print.
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
+        command.kill_on_drop(true).spawn().map(Self)
+    }
+
+    pub(super) fn is_alive(&mut self) -> bool {
+        matches!(self.0.try_wait(), Ok(None))
+    }
+
+    /// `reply_bytes` bounds each of its replies. There is no `cgroup` for `render`, which leaves its caller's alone.
+    pub fn put_to_work(self, cgroup: Option<&Cgroup>, reply_bytes: u64) -> io::Result<Child> {
+        let Self(mut process) = self;
+        // It takes no memory until it has its request.
+        if let Some((cgroup, pid)) = cgroup.zip(process.id())
+            && let Err(error) = cgroup.sacrifice_first(pid)
+        {
+            tracing::debug!(%error, "the child keeps the driver's OOM score");
+        }
+        let pipes = process.stdin.take().zip(process.stdout.take());
+        let (input, output) = pipes.ok_or_else(|| io::Error::other("it has no pipes"))?;
+        Ok(Child { process, input, output, reply_bytes })
+    }
+}
+
 /// The process is killed when this is dropped.
 pub struct Child {
     process: tokio::process::Child,
@@ -40,26 +72,17 @@ pub struct Child {
 }
 
 impl Child {
-    /// There is no `cgroup` for `render`, which leaves its caller's alone.
-    pub async fn start(cgroup: Option<&Cgroup>, bounds: Bounds, request: Vec<Bytes>) -> Result<Self, Failure> {
-        let Bounds { task, memory_bytes, cpu_seconds, reply_bytes } = bounds;
-        let mut command = confine::own_program()?;
-        command.arg("child").arg(format!("{task:?}").to_lowercase());
-        command.args([memory_bytes, cpu_seconds, reply_bytes].map(|number| number.to_string()));
-        // A panic's message could quote an input, so the child has nowhere to print.
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
-        let mut process = command.kill_on_drop(true).spawn()?;
-        // The child takes no memory until it has its request.
-        if let Some((cgroup, pid)) = cgroup.zip(process.id())
-            && let Err(error) = cgroup.sacrifice_first(pid)
-        {
-            tracing::debug!(%error, "the child keeps the driver's OOM score");
-        }
-        let pipes = process.stdin.take().zip(process.stdout.take());
-        let (input, output) = pipes.ok_or_else(|| io::Error::other("it has no pipes"))?;
-        let mut child = Self { process, input, output, reply_bytes };
-        child.send(request).await;
-        Ok(child)
+    pub fn start(cgroup: Option<&Cgroup>, bounds: Bounds, reply_bytes: u64) -> Result<Self, Failure> {
+        Ok(Process::start(bounds)?.put_to_work(cgroup, reply_bytes)?)
+    }
+
+    /// For one that gives a single reply. Its exit, which takes down its namespace, is not waited for.
+    pub async fn ask<M: Message + Default>(mut self, request: Vec<Bytes>, timeout: Duration) -> Result<M, Failure> {
+        let exchange = async {
+            self.send(request).await;
+            self.receive().await?.ok_or_else(Failure::garbled)
+        };
+        decode(tokio::time::timeout(timeout, exchange).await.map_err(|_| Failure::Late)??)
     }
 
     /// Each part is freed once the child has it.
@@ -85,7 +108,7 @@ impl Child {
         Ok(Some(reply.into()))
     }
 
-    pub async fn end(&mut self) -> Result<(), Failure> {
+    async fn end(&mut self) -> Result<(), Failure> {
         let status = self.process.wait().await?;
         match status.code() {
             Some(0) => Ok(()),
@@ -98,18 +121,4 @@ impl Child {
 
 pub fn decode<M: Message + Default>(reply: Bytes) -> Result<M, Failure> {
     M::decode(reply).map_err(|_| Failure::garbled())
-}
-
-/// For a child that gives one reply. Its exit, which takes down its namespace, is not waited for.
-pub async fn run(
-    cgroup: Option<&Cgroup>,
-    bounds: Bounds,
-    timeout: Duration,
-    request: Vec<Bytes>,
-) -> Result<Bytes, Failure> {
-    let exchange = async {
-        let mut child = Child::start(cgroup, bounds, request).await?;
-        child.receive().await?.ok_or_else(Failure::garbled)
-    };
-    tokio::time::timeout(timeout, exchange).await.map_err(|_| Failure::Late)?
 }

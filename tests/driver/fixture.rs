@@ -144,9 +144,10 @@ impl Driver {
         self.process.as_ref().unwrap().id()
     }
 
-    /// The template or fetch that is running.
-    pub fn child(&self) -> Option<Pid> {
-        self.child_processes().first().copied()
+    /// The one that runs a slow template. It has used more CPU time than one that only starts and waits.
+    pub fn busy_child(&self) -> Option<Pid> {
+        let ticks = |pid: &Pid| fs::read_to_string(format!("/proc/{pid}/stat")).ok()?.split(' ').nth(13)?.parse().ok();
+        self.child_processes().into_iter().find(|pid| ticks(pid) >= Some(5))
     }
 
     pub fn child_processes(&self) -> Vec<Pid> {

@@ -2,7 +2,10 @@
 
 use std::fs;
 
-use nix::sys::signal::{Signal, kill};
+use nix::{
+    sys::signal::{Signal, kill},
+    unistd::Pid,
+};
 use serde_json::{Value, json};
 use tonic::Code;
 
@@ -64,11 +67,38 @@ async fn a_template_whose_child_is_killed_is_rendered_again() {
     let pod = driver.pod("shop", "web");
     let slow = "{% for i in range(db.rounds | int) %}{% set s = ('ab' * 99999) | replace('a', 'c') %}{% endfor %}{{ db.rounds }}";
     driver.publish(&pod, "v", template(slow)).await.unwrap();
-    driver.secret("shop", "db", json!({"rounds": "60"}));
-    let child = eventually("the child", || driver.child().ok_or(())).await;
+    driver.secret("shop", "db", json!({"rounds": "200"}));
+    let child = eventually("the child", || driver.busy_child().ok_or(())).await;
     kill(child, Signal::SIGKILL).unwrap();
     driver.event("VolumeStale", "its process was killed").await;
-    pod.sees("v/out", "60").await;
+    pod.sees("v/out", "200").await;
+}
+
+#[tokio::test]
+#[ignore = "needs root"]
+async fn one_idle_child_does_the_next_template_and_no_other_and_goes_with_the_last_volume() {
+    let driver = Driver::new().await;
+    let pod = driver.usual_pod().await;
+    assert_eq!(driver.child_processes(), []);
+    driver.secret("shop", "db", json!({"key": "one"}));
+    driver.publish(&pod, "t", template("{{ db.key }}")).await.unwrap();
+    let idle_child_after = async |earlier: Option<Pid>| {
+        let is_alone = |all: &Vec<Pid>| all.len() == 1 && Some(all[0]) != earlier;
+        eventually("an idle child", || when(driver.child_processes(), is_alone)).await[0]
+    };
+    let mut child = idle_child_after(None).await;
+    for (value, is_killed) in [("two", false), ("three", true), ("four", false)] {
+        if is_killed {
+            kill(child, Signal::SIGKILL).unwrap();
+            eventually("its death", || when(driver.child_processes(), |all| !all.contains(&child))).await;
+        }
+        driver.secret("shop", "db", json!({"key": value}));
+        pod.sees("t/out", value).await;
+        child = idle_child_after(Some(child)).await;
+    }
+    assert!(!json!(driver.api.state().events).to_string().contains("VolumeStale"));
+    driver.unpublish(&pod, "t").await.unwrap();
+    eventually("no child", || when(driver.child_processes(), Vec::is_empty)).await;
 }
 
 #[tokio::test]
@@ -76,7 +106,7 @@ async fn a_template_whose_child_is_killed_is_rendered_again() {
 async fn the_child_has_no_privilege_no_files_and_no_network() {
     let mut command = std::process::Command::new(env!("CARGO_BIN_EXE_csi-projector"));
     let mut child =
-        command.args(["child", "template", "33554432", "1", "1"]).stdin(std::process::Stdio::piped()).spawn().unwrap();
+        command.args(["child", "template", "33554432", "1"]).stdin(std::process::Stdio::piped()).spawn().unwrap();
     let process = std::path::PathBuf::from(format!("/proc/{}", child.id()));
     let read = |name| fs::read_to_string(process.join(name)).unwrap().split_whitespace().collect::<Vec<_>>().join(" ");
     // It confines itself and then waits for its request. This limit is the last step.
@@ -107,7 +137,7 @@ async fn a_template_that_hangs_delays_neither_other_volumes_nor_its_own_republis
         template("{% for i in range(db.rounds | int) %}{% set s = ('ab' * 99999) | replace('a', 'c') %}{% endfor %}");
     driver.publish(&greedy, "v", slow.clone()).await.unwrap();
     driver.secret("greedy", "db", json!({"rounds": "9999"}));
-    let child = eventually("the child", || driver.child().ok_or(())).await;
+    let child = eventually("the child", || driver.busy_child().ok_or(())).await;
     kill(child, Signal::SIGSTOP).unwrap();
 
     driver.serves(&bystander).await;
@@ -116,9 +146,9 @@ async fn a_template_that_hangs_delays_neither_other_volumes_nor_its_own_republis
     assert_eq!(driver.state(&greedy, "v"), "pending");
     driver.rotate(&mut greedy);
     driver.publish(&greedy, "v", slow).await.unwrap();
-    assert_eq!(driver.child(), Some(child));
+    assert_eq!(driver.busy_child(), Some(child));
     driver.unpublish(&greedy, "v").await.unwrap();
-    eventually("the child to go", || when(driver.child(), Option::is_none)).await;
+    eventually("the child to go", || when(driver.busy_child(), Option::is_none)).await;
 }
 
 #[tokio::test]

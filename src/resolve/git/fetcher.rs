@@ -255,9 +255,9 @@ impl Fetcher {
         let memory = DOWNLOAD_MEMORY + request.blobs.len() as u64 * PER_BYTE_OF_ID;
         let mut process_charge = downloads.charge();
         process_charge.resize(memory).map_err(no_room)?;
-        let bounds = self.bounds(Task::Download, memory, MAX_DOWNLOAD_REPLY);
-        let mut child =
-            Child::start(self.cgroup.as_deref(), bounds, vec![sandbox::frame(&request)]).await.map_err(failed)?;
+        let bounds = self.bounds(Task::Download, memory);
+        let mut child = Child::start(self.cgroup.as_deref(), bounds, MAX_DOWNLOAD_REPLY).map_err(failed)?;
+        child.send([sandbox::frame(&request)]).await;
 
         let mut download =
             Download { target: String::new(), is_filtered: false, pack: Vec::new(), charge: downloads.charge() };
@@ -317,13 +317,13 @@ impl Fetcher {
         let packs = downloads.iter_mut().flat_map(parts).collect();
         let third = self.unpack_memory.bytes / 3;
         let for_child = self.unpack_memory.bytes - max_bytes.min(third);
-        let bounds = self.bounds(Task::Unpack, for_child, (max_bytes + UNPACK_OVERHEAD).min(third));
+        let (bounds, reply_bytes) = (self.bounds(Task::Unpack, for_child), (max_bytes + UNPACK_OVERHEAD).min(third));
 
         let failed = |failure| self.failed(fetch, Task::Unpack, failure);
         let _tenants_permit = tenant.unpacks.acquire().await;
         let _nodes_permit = self.unpack_permits.acquire().await;
         let earlier = earlier.cloned();
-        let exchange = unpacker::run(self.cgroup.as_deref(), bounds, request, packs, earlier.clone());
+        let exchange = unpacker::run(self.cgroup.as_deref(), bounds, reply_bytes, request, packs, earlier.clone());
         let reply = timeout(self.options.timeout, exchange).await.unwrap_or(Err(Failure::Late)).map_err(failed)?;
         let fault = reply.fault();
         match reply.tree {
@@ -336,8 +336,8 @@ impl Fetcher {
         }
     }
 
-    fn bounds(&self, task: Task, memory_bytes: u64, reply_bytes: u64) -> Bounds {
-        Bounds { task, memory_bytes, cpu_seconds: self.options.timeout.as_secs().max(1), reply_bytes }
+    fn bounds(&self, task: Task, memory_bytes: u64) -> Bounds {
+        Bounds { task, memory_bytes, cpu_seconds: self.options.timeout.as_secs().max(1) }
     }
 
     fn failed(&self, fetch: &Fetch, task: Task, failure: Failure) -> ResolveError {

@@ -16,11 +16,12 @@ use crate::{
 pub(super) async fn run(
     cgroup: Option<&Cgroup>,
     bounds: Bounds,
+    reply_bytes: u64,
     mut request: UnpackRequest,
     packs: Vec<Bytes>,
     earlier: Option<Arc<Snapshot>>,
 ) -> Result<UnpackReply, Failure> {
-    let mut child = Child::start(cgroup, bounds, Vec::new()).await?;
+    let mut child = Child::start(cgroup, bounds, reply_bytes)?;
     let held = earlier.clone();
     let pack_count = request.pack_bytes.len();
     let frame = move || {
@@ -42,10 +43,7 @@ pub(super) async fn run(
         child.send(bases.ok_or_else(Failure::garbled)?).await;
         reply = next_reply(&mut child).await?;
     }
-    if !reply.bases.is_empty() {
-        return Err(Failure::garbled());
-    }
-    child.end().await.map(|()| reply)
+    if reply.bases.is_empty() { Ok(reply) } else { Err(Failure::garbled()) }
 }
 
 /// It is decoded from a slice, which copies each part. That is not done in the namespace's queue, where it would wait

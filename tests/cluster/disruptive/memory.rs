@@ -91,9 +91,11 @@ fn a_volume_whose_work_keeps_killing_the_driver_is_set_aside() {
     // The first death comes in an ordinary update, and is not counted.
     for _ in 0..4 {
         let child = child();
-        let [driver_score, child_score] = [driver_pid().unwrap(), child.clone()]
-            .map(|pid| node(&["run", "cat", &format!("/proc/{pid}/oom_score_adj")]).trim().parse::<i32>().unwrap());
-        assert_eq!(child_score, (driver_score + 1000).min(1000));
+        let score =
+            |pid: &str| node(&["run", "cat", &format!("/proc/{pid}/oom_score_adj")]).trim().parse::<i32>().unwrap();
+        let raised = (score(&driver_pid().unwrap()) + 1000).min(1000);
+        // An idle child has the driver's score until it gets its job.
+        eventually("the child to be the first to be killed", || when(score(&child), |now| *now == raised));
         kill_driver();
         eventually("the child to die", || when(process("csi-projector child"), |now| now.as_ref() != Some(&child)));
     }
