@@ -70,6 +70,7 @@ async fn answer(
         (&Method::POST, "/adopt/labelled") => Hook::Labelled,
         (&Method::POST, "/label") => Hook::Rollout,
         (&Method::POST, "/pin") => Hook::Restart,
+        (&Method::POST, "/replaced") => Hook::Replaced,
         (&Method::POST, "/maintain") => Hook::Maintain,
         (&Method::POST, "/check") => Hook::Check { is_trusted: false },
         (&Method::POST, "/check/trusted") => Hook::Check { is_trusted: true },

@@ -12,7 +12,7 @@ use super::{
     check_restart,
     edit::Edit,
     emit::to_json,
-    kind, parse, readopt,
+    kind, parse, readopt, restamp,
     risk::{self, Access},
     templates::{CheckSyntax, check_templates},
     wish,
@@ -39,6 +39,8 @@ pub enum Hook {
     Rollout,
     /// For a pod with the annotation `restart`. The controller answers that from its record.
     Restart,
+    /// For a workload with that annotation, when it is replaced from its manifest.
+    Replaced,
     /// For a new or updated pod that has volumes of the driver's already.
     Maintain,
     Check {
@@ -83,6 +85,9 @@ impl Verdict {
                 Self { errors: vec![format!("it cannot be labelled for its rollout: {why}")], ..Self::default() }
             }
             Hook::Restart => Self { errors: vec![format!("it cannot be given a revision: {why}")], ..Self::default() },
+            Hook::Replaced => {
+                Self { errors: vec![format!("it cannot be replaced, only applied: {why}")], ..Self::default() }
+            }
             Hook::Maintain => {
                 Self { warnings: vec![format!("its volumes were not kept from backups: {why}")], ..Self::default() }
             }
@@ -113,11 +118,19 @@ impl Admission<'_> {
             Hook::Check { is_trusted } => self.check(&documents, &adopter, is_trusted),
             Hook::Rollout => Verdict { patch: patch(&adopter, &[]), ..Verdict::default() },
             Hook::Restart => Verdict::default(),
+            Hook::Replaced => self.restamp(&workload, old_object),
             Hook::Maintain => self.maintain(&adopter, old_object),
             _ if is_left_alone(&workload, driver) => Verdict::default(),
             Hook::Annotated { is_trusted } => self.adopt_by_annotation(&adopter, is_trusted),
             Hook::Labelled => self.adopt_by_label(&adopter),
         }
+    }
+
+    fn restamp(&self, workload: &Workload, old_object: Option<&str>) -> Verdict {
+        let (driver, old) = (&self.options.driver_name, old_object.and_then(read).unwrap_or_default());
+        let old = old.iter().flat_map(Workload::all_in).next().filter(|_| check_restart::is_asked(workload, driver));
+        let edits = old.map(|old| restamp::edits(&old, workload, driver)).unwrap_or_default();
+        Verdict { patch: edits.iter().flat_map(Edit::operations).collect(), ..Verdict::default() }
     }
 
     fn maintain(&self, adopter: &Adopter, old_object: Option<&str>) -> Verdict {

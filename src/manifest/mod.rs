@@ -16,6 +16,7 @@ mod options;
 mod readopt;
 mod reloader;
 mod replace;
+mod restamp;
 mod risk;
 mod suggest;
 mod templates;

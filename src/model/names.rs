@@ -127,6 +127,11 @@ pub fn restart_key(driver: &str) -> String {
     format!("{driver}/restart")
 }
 
+/// The annotation that the controller changes in a workload's template, so that its pods are replaced.
+pub fn restarted_at_key(driver: &str) -> String {
+    format!("{driver}/restartedAt")
+}
+
 pub fn pinned_key(driver: &str) -> String {
     format!("{driver}/pinned")
 }

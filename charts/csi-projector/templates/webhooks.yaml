@@ -50,6 +50,25 @@ webhooks:
       # As in a pod that a backup restores.
       - {name: not-pinned, expression: "!object.spec.?volumes.orValue([]).exists(volume, volume.name == 'csi-projector-sources')"}
   {{- end }}
+  {{- if include "csi-projector.hasRestarts" $ }}
+  # Without the annotations of its restarts, a workload would be back at an earlier template, and at that one's content.
+  {{- range $scopes }}
+  - {{ include "csi-projector.webhook" (dict "root" $ "name" (print "replaced" .name) "path" "/replaced" "failurePolicy" .failurePolicy) | indent 4 | trim }}
+    rules: [{operations: [UPDATE], apiGroups: [apps], apiVersions: [v1], resources: [deployments, statefulsets, daemonsets], scope: Namespaced}]
+    namespaceSelector:
+      matchExpressions:
+        {{- with include "csi-projector.served" $ }}{{ nindent 8 . }}{{ end }}
+        - {key: kubernetes.io/metadata.name, operator: {{ .operator }}, values: {{ $system }}}
+    matchConditions:
+      - {name: restarts, expression: {{ print "object.spec.?template.?" $restarts | quote }}}
+      # A patch keeps the generation, as in kubectl rollout undo and in the controller's own way back.
+      - {name: from-a-manifest, expression: "object.metadata.?generation.orValue(0) != oldObject.metadata.generation"}
+      - name: loses-a-restart
+        expression: >-
+          ['{{ $driver }}/restartedAt', 'kubectl.kubernetes.io/restartedAt'].exists(key,
+            oldObject.spec.template.metadata.?annotations[?key].hasValue() && !object.spec.?template.?metadata.?annotations[?key].hasValue())
+  {{- end }}
+  {{- end }}
   {{- range $scope := $scopes }}
   {{- range $trusts }}
   - {{ include "csi-projector.webhook" (dict "root" $ "name" (print "annotated" .name $scope.name) "path" (print "/adopt/annotated" .path) "failurePolicy" $scope.failurePolicy) | indent 4 | trim }}

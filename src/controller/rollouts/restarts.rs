@@ -244,7 +244,7 @@ impl Restarter {
         summary: &Summary,
     ) -> Result<(), Failure> {
         let Inbox { id, context, state, .. } = &*self.inbox;
-        let template = json!({"metadata": {"annotations": {Stamp::key(context.driver()): stamp.value}}});
+        let template = json!({"metadata": {"annotations": {names::restarted_at_key(context.driver()): stamp.value}}});
         let patch = json!({"metadata": {"resourceVersion": workload.version}, "spec": {"template": template}});
         self.workload = None;
         match context.requests.send::<IgnoredAny>(&id.namespace, "PATCH", &self.own_path(), patch).await {

@@ -29,10 +29,6 @@ pub struct Stamp {
 }
 
 impl Stamp {
-    pub fn key(driver: &str) -> String {
-        format!("{driver}/restartedAt")
-    }
-
     /// Whether it was written and taken off again, or never took.
     pub(super) fn is_removed(&self, view: &View) -> bool {
         self.is_written && self.from == view.workload.current && self.value != view.workload.stamp

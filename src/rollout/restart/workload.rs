@@ -9,10 +9,10 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Stamp, pin::query_of};
+use super::pin::query_of;
 use crate::{
     config::Limits,
-    model::{Pod, Replacement, short_digest},
+    model::{Pod, Replacement, names, short_digest},
     projection::Restart,
     rollout::{Blueprint, Taken, pod::REVISION_HASH},
 };
@@ -57,7 +57,7 @@ fn text(value: &Value) -> String {
 }
 
 fn stamp_of(template: &Value, driver: &str) -> Option<String> {
-    template["metadata"]["annotations"][Stamp::key(driver)].as_str().map(String::from)
+    template["metadata"]["annotations"][names::restarted_at_key(driver)].as_str().map(String::from)
 }
 
 /// The same for a template in its workload and where it is kept.
@@ -67,7 +67,8 @@ fn base_of(template: &Value, driver: &str) -> String {
         map.remove(key);
         Value::from(map)
     };
-    let (labels, annotations) = (without("labels", TEMPLATE_HASH), without("annotations", &Stamp::key(driver)));
+    let (labels, annotations) =
+        (without("labels", TEMPLATE_HASH), without("annotations", &names::restarted_at_key(driver)));
     short_digest(&format!("{labels} {annotations} {}", template["spec"]))
 }
 

@@ -23,7 +23,11 @@ fn try_with(namespace: &str, apply: impl Fn(&Site, &str)) {
     }
 }
 
-fn try_helm(namespace: &str, helm: &str) {
+fn helm_3() -> String {
+    std::env::var("HELM_3").expect("HELM_3 names that program; hack/test sets it")
+}
+
+fn try_helm(namespace: &str, helm: &str, flags: &[&str]) {
     let chart = tempfile::tempdir().unwrap();
     fs::write(chart.path().join("Chart.yaml"), "{apiVersion: v2, name: web, version: 1.0.0}").unwrap();
     fs::create_dir(chart.path().join("templates")).unwrap();
@@ -31,20 +35,27 @@ fn try_helm(namespace: &str, helm: &str) {
         // Helm takes a document that starts with a brace for JSON, and that for all of the release.
         let manifests = manifests.replace("---\n", "---\n# An object\n").replace("}}", "} }").replace("}}", "} }");
         fs::write(chart.path().join("templates/all.yaml"), manifests).unwrap();
-        cluster(&["run", helm, "-n", namespace, "upgrade", "--install", "web", chart.path().to_str().unwrap()]);
+        let upgrade = ["run", helm, "-n", namespace, "upgrade", "--install", "web", chart.path().to_str().unwrap()];
+        cluster(&[&upgrade, flags].concat());
     });
 }
 
 #[test]
 #[ignore = "needs the cluster"]
 fn helm_3_since_1_30() {
-    try_helm("restart-helm-3", &std::env::var("HELM_3").expect("HELM_3 names that program; hack/test sets it"));
+    try_helm("restart-helm-3", &helm_3(), &[]);
+}
+
+#[test]
+#[ignore = "needs the cluster"]
+fn helm_3_with_force_since_1_30() {
+    try_helm("restart-helm-force", &helm_3(), &["--force"]);
 }
 
 #[test]
 #[ignore = "needs the cluster"]
 fn helm_4_since_1_30() {
-    try_helm("restart-helm-4", "helm");
+    try_helm("restart-helm-4", "helm", &[]);
 }
 
 #[test]
@@ -61,4 +72,26 @@ fn server_side_apply_since_1_30() {
     try_with("restart-server-side", |site, manifests| {
         site.space.try_kubectl(&["apply", "--server-side", "-f", "-"], manifests).unwrap();
     });
+}
+
+#[test]
+#[ignore = "needs the cluster"]
+fn kubectl_replace_brings_back_no_old_value_and_rollout_undo_still_does_since_1_30() {
+    let workload = stateful(&server(), 1);
+    let site = start("restart-replace", std::slice::from_ref(&workload));
+    let generation = || site.space.get("statefulset/web")["metadata"]["generation"].take();
+    let replace_changes_nothing = |word| {
+        site.passes();
+        let before = generation();
+        site.space.try_kubectl(&["replace", "-f", "-"], &workload.to_string()).unwrap();
+        assert_eq!(generation(), before);
+        site.serves("/", &[word]);
+    };
+    set(&site, "two");
+    site.space.kubectl(&["rollout", "restart", "statefulset/web"]);
+    replace_changes_nothing("two");
+    set(&site, "three");
+    replace_changes_nothing("three");
+    site.space.kubectl(&["rollout", "undo", "statefulset/web"]);
+    site.serves("/", &["two"]);
 }
