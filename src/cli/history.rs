@@ -13,7 +13,7 @@ use super::{
 use crate::{
     inspect::{Changes, ConfigRollout, PodChoice, Rollouts, SourceChange},
     model::{names, tame},
-    rollout::{Mode, Number, Outcome, Revision, State, Verdict},
+    rollout::{Cause, Mode, Number, Outcome, Revision, State, Template, Verdict},
 };
 
 const NAMES_SHOWN: usize = 3;
@@ -79,6 +79,7 @@ pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
 async fn read(rollouts: &Rollouts, rollout: &ConfigRollout, driver: &str) -> anyhow::Result<History> {
     let (record, summary) = (&rollout.status.record, &rollout.status.summary);
     let pods = rollouts.pods_of(rollout).await?;
+    let template = record.template(&summary.template);
     let (mut changes, mut revisions) = (Changes::new(rollouts, rollout), Vec::new());
     for revision in &record.revisions {
         let number = revision.number;
@@ -86,8 +87,8 @@ async fn read(rollouts: &Rollouts, rollout: &ConfigRollout, driver: &str) -> any
         revisions.push(Entry {
             revision: number,
             created: revision.created,
-            is_on_trial: record.template(&summary.template).is_some_and(|it| it.candidate() == Some(number)),
-            verdict: revision.verdict.clone(),
+            is_on_trial: template.is_some_and(|it| it.candidate() == Some(number)),
+            verdict: verdict(revision, template),
             changes: changes
                 .between(record.content(stable_before(revision, &record.revisions)), &revision.sources)
                 .await,
@@ -106,6 +107,14 @@ async fn read(rollouts: &Rollouts, rollout: &ConfigRollout, driver: &str) -> any
         latest: summary.latest,
         revisions,
     })
+}
+
+/// One that `kubectl rollout undo` keeps out has its own verdict still, since the template that was left may come back.
+fn verdict(revision: &Revision, template: Option<&Template>) -> Option<Verdict> {
+    let mut halts = template.into_iter().flat_map(|it| &it.halts);
+    let undo = halts.find(|it| it.revision == revision.number && it.cause == Cause::Undo);
+    let undone = undo.map(|it| Verdict { outcome: Outcome::Undone, at: it.since, why: Cause::UNDO.into() });
+    undone.or_else(|| revision.verdict.clone())
 }
 
 /// Against the row above, a certificate that was renewed during a halt would look like an edit of the halted source.

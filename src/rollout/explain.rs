@@ -46,7 +46,7 @@ impl Cause {
             Cause::Failure(Failure { pod, why, .. }) => {
                 format!("pod {pod} failed its trial: {}", why.trim_end_matches('.'))
             }
-            Cause::Undo => "the pod template was rolled back".into(),
+            Cause::Undo => Cause::UNDO.into(),
             Cause::Request => "somebody ran csi-projector undo".into(),
         }
     }

@@ -40,6 +40,7 @@ pub use message::{Assignment, CheckResult, Report, Role, Stage, mark};
 pub use notices::Notice;
 pub use pod::{Blueprint, Mode, Taken, WatchedPod, WorkloadId, owner_of};
 pub use record::{
-    Content, CopyRef, Number, Outcome, Record, Revision, Source, Template, Verdict, agree_on, differences, is_secret,
+    Cause, Content, CopyRef, Number, Outcome, Record, Revision, Source, Template, Verdict, agree_on, differences,
+    is_secret,
 };
 pub use request::{Action, Request, RolloutSpec, UndoPlan};

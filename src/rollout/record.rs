@@ -183,6 +183,10 @@ pub fn is_secret(source: &str) -> bool {
     source.starts_with("secret/")
 }
 
+impl Cause {
+    pub const UNDO: &str = "the pod template was rolled back";
+}
+
 impl Source {
     /// Without a selector's count.
     pub fn resource_version(&self) -> &str {
