@@ -13,6 +13,7 @@ use crate::{
     config::Limits,
     model::{Metadata, Pod, Replacement, names},
     projection::Restart,
+    rollout::restart::KINDS,
 };
 
 /// Every group with its resources, in one answer.
@@ -91,8 +92,10 @@ pub(super) struct Scope {
     pub generation: u64,
     /// Whether its template has the annotation.
     pub restarts: bool,
-    /// Whether it is a Deployment that has yet to make a pod of its latest template, as when those are refused.
-    pub lacks_new_pods: bool,
+    /// Whether it is replacing its pods, and is of a kind that does not pause on the way.
+    pub is_rolling: bool,
+    /// For a selection, the workloads that its pods belong to. They are named as in `workload`.
+    pub owners: BTreeMap<String, Scope>,
     /// Whether the namespace has the label that adopts its pods' volumes.
     pub is_labelled: bool,
 }
@@ -116,8 +119,36 @@ impl Scope {
         self.generation = workload["metadata"]["generation"].as_u64().unwrap_or(0);
         self.restarts = Restart::of(&workload["spec"]["template"], driver, &Limits::DEFAULT).is_some();
         self.replicas = replicas(workload).unwrap_or(0) as usize;
-        let is_rolling = workload["kind"] == "Deployment" && self.replicas > 0;
-        self.lacks_new_pods = is_rolling && self.replacement == Replacement::Due;
+        self.is_rolling = KINDS.iter().any(|kind| workload["kind"] == *kind)
+            && self.replicas > 0
+            && self.replacement != Replacement::None;
+    }
+
+    /// Whether it is neither one workload nor one pod.
+    pub fn is_a_selection(&self) -> bool {
+        self.path.is_none() && self.fields.is_empty()
+    }
+
+    /// What is known of the workload of one of its pods.
+    pub fn of(&self, workload: &str) -> &Self {
+        self.owners.get(workload).unwrap_or(self)
+    }
+
+    /// Why the pods that there are now say too little.
+    pub fn unfinished(&self) -> Option<String> {
+        let uses_the_driver = |it: &&Self| it.outlook == Some(Outlook::Pods { ask_for_the_driver: true });
+        let rolling = self.owners.values().filter(uses_the_driver).chain([self]).find(|it| it.is_rolling)?;
+        let is_deployment = rolling.workload.as_ref().is_some_and(|it| it.starts_with("Deployment/"));
+        Some(format!(
+            "{} {} yet; see its {}events",
+            rolling.title,
+            if rolling.replacement == Replacement::Due {
+                "has no pod of its latest template"
+            } else {
+                "has not replaced all its pods"
+            },
+            if is_deployment { "ReplicaSet's " } else { "" }
+        ))
     }
 
     pub fn list_params(&self) -> ListParams {

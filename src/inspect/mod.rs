@@ -6,6 +6,7 @@ mod choice;
 pub mod doctor;
 mod health;
 mod judge;
+mod owners;
 mod readings;
 mod restarts;
 mod rollouts;

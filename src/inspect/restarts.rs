@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::{
-    ConfigRollout, Observed, Readings, Session,
-    choice::Scope,
+    ConfigRollout, Ending, Observed, Readings, Session, Tally,
+    choice::{Outlook, Scope},
     judge::{Judgement, Outcome},
     readings::Comparison,
     rollouts,
@@ -32,6 +32,7 @@ impl Restarts {
         }
         let is_outdated = |it: &ConfigRollout| {
             let generation = it.status.record.restart.as_ref().map(|it| it.generation);
+            let scope = scope.of(&it.status.workload);
             Some(&it.status.workload) == scope.workload.as_ref() && generation < Some(scope.generation)
         };
         let mut found = rollouts::list(session, driver).await?;
@@ -59,39 +60,55 @@ impl Restarts {
         })
     }
 
+    /// For a workload that wants no pods, since those that it gets later would not have a halted change.
+    pub fn tally_without_pods(&self, scope: &Scope, readings: &Readings) -> Option<Tally> {
+        let workload = scope.workload.as_ref().filter(|_| scope.restarts && scope.outlook == Some(Outlook::NoPods))?;
+        let judgement = self.record_of(workload, readings).err().filter(|it| it.state != "Stale")?;
+        let why = format!("{}: {}", scope.title, judgement.message);
+        Some(match judgement.outcome {
+            Outcome::Failed => Tally::ended(Ending::Failed(vec![why])),
+            _ => Tally::waiting_for(why),
+        })
+    }
+
     /// For a pod with `restart`. `None` if it has what its sources hold.
     pub fn judge(&self, observed: &Observed, readings: &Readings, driver: &str) -> Option<Judgement> {
-        let judged = |outcome, state: &str, message: &str| {
-            Some(Judgement { outcome, state: state.into(), message: message.into() })
-        };
         let pod = &observed.pod;
         if observed.pin.is_none() {
             let fix = "replace the pod, and if that does not help, check the chart value controller.namespaces";
-            return judged(Outcome::Failed, "NotAdopted", &format!("it was made without a revision; {fix}"));
+            return Some(judged(Outcome::Failed, "NotAdopted", format!("it was made without a revision; {fix}")));
         }
-        let Some(rollout) = self.0.get(&pod.metadata.workload()) else {
-            return judged(
-                Outcome::Waiting,
-                "Behind",
-                "the controller has yet to record its workload's latest template",
-            );
+        let rollout = match self.record_of(&pod.metadata.workload(), readings) {
+            Ok(rollout) => rollout,
+            Err(judgement) => return Some(judgement),
         };
         let summary = &rollout.status.summary;
-        let behind = rollout.latest_versions().into_iter().find(|it| readings.compare(it) != Comparison::UpToDate);
         let is_of_newest = observed.template() == Some(&summary.template);
-        match (summary.state, behind) {
-            (State::Stale, _) => judged(Outcome::Waiting, "Stale", &summary.message),
-            (_, Some(source)) => judged(
-                Outcome::Waiting,
-                "Behind",
-                &format!("the controller has yet to record the latest {}", source.name),
-            ),
-            (State::Halted, _) => {
-                judged(Outcome::Failed, "Halted", &format!("the change is halted, since {}", summary.message))
-            }
-            (State::Current, _) if is_of_newest && rollout.revision_in(pod, driver) == summary.latest => None,
-            (State::Current, _) => judged(Outcome::Waiting, "Held", "it waits to be replaced"),
-            _ => judged(Outcome::Waiting, "Pending", &summary.message),
+        match summary.state {
+            State::Current if is_of_newest && rollout.revision_in(pod, driver) == summary.latest => None,
+            State::Current => Some(judged(Outcome::Waiting, "Held", "it waits to be replaced")),
+            _ => Some(judged(Outcome::Waiting, "Pending", &summary.message)),
         }
     }
+
+    /// Or what holds for all of the workload's pods, whatever they have.
+    fn record_of(&self, workload: &str, readings: &Readings) -> Result<&ConfigRollout, Judgement> {
+        let behind =
+            |what: &str| judged(Outcome::Waiting, "Behind", format!("the controller has yet to record {what}"));
+        let rollout = self.0.get(workload).ok_or_else(|| behind("its workload's latest template"))?;
+        let Summary { state, message, .. } = &rollout.status.summary;
+        let unrecorded = rollout.latest_versions().into_iter().find(|it| readings.compare(it) != Comparison::UpToDate);
+        match (state, unrecorded) {
+            (State::Stale, _) => Err(judged(Outcome::Waiting, "Stale", message)),
+            (_, Some(source)) => Err(behind(&format!("the latest {}", source.name))),
+            (State::Halted, _) => {
+                Err(judged(Outcome::Failed, "Halted", format!("the change is halted, since {message}")))
+            }
+            _ => Ok(rollout),
+        }
+    }
+}
+
+fn judged(outcome: Outcome, state: &str, message: impl Into<String>) -> Judgement {
+    Judgement { outcome, state: state.into(), message: message.into() }
 }

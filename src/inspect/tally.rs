@@ -77,9 +77,7 @@ impl Tally {
                 current + others,
                 scope.replicas
             )),
-            (1.., ..) if scope.lacks_new_pods => {
-                Self::waiting_for(format!("{title} has no pod of its latest template yet; see its ReplicaSet's events"))
-            }
+            (1.., ..) | (.., None) if let Some(why) = scope.unfinished() => Self::waiting_for(why),
             _ if settling > 0 => Self {
                 summary_so_far: Some(summary),
                 ..Self::waiting_for("every pod has the change; watching that they stay Ready".into())

@@ -17,6 +17,7 @@ use super::{
     choice::Scope,
     health::{Health, Settle},
     judge::Outcome,
+    owners,
     readings::{Comparison, ProblemKind},
     session::{JSON, code},
     tally::Judged,
@@ -87,6 +88,10 @@ impl<'a> Waiter<'a> {
             events.into_iter().flatten().try_for_each(|event| self.take(event))?;
         }
         let is_time = Instant::now() >= self.read_again_at;
+        if !self.read_owners(is_time).await {
+            self.read_again_at = Instant::now() + READ_AGAIN_AFTER;
+            return Ok(Tally::waiting_for("the pods' workloads cannot be read".into()));
+        }
         if is_time {
             self.read_workload().await?;
             self.read_restarts().await;
@@ -98,17 +103,24 @@ impl<'a> Waiter<'a> {
         let Some(at_the_call) = &self.at_the_call else {
             return Ok(Tally::waiting_for("the pods are being listed".into()));
         };
+        if let Some(tally) = self.restarts.tally_without_pods(&self.scope, &self.readings) {
+            return Ok(tally);
+        }
         let judge =
             Judge { driver: self.driver, readings: &self.readings, restarts: &self.restarts, commits: self.commits };
-        let newest = self.pods.values().max_by_key(|observed| &observed.created);
+        let owner_of = |observed: &Observed| self.scope.of(&observed.pod.metadata.workload());
+        let mut by_age = Vec::from_iter(self.pods.values());
+        by_age.sort_by_key(|observed| &observed.created);
+        let newest = BTreeMap::from_iter(by_age.into_iter().map(|it| (&owner_of(it).title, it.template())));
         let settled_so_far = std::mem::take(&mut self.settling);
         let mut pods = Vec::new();
         for (uid, observed) in &self.pods {
             let is_new = !at_the_call.contains(uid);
-            let is_outdated = match self.scope.replacement {
+            let owner = owner_of(observed);
+            let is_outdated = match owner.replacement {
                 Replacement::None => false,
                 Replacement::Due => true,
-                Replacement::Underway => observed.template() != newest.and_then(Observed::template),
+                Replacement::Underway => observed.template() != newest[&owner.title],
             };
             let mut judgement = judge.judge(observed, is_new);
             if judgement.outcome == Outcome::Current {
@@ -231,6 +243,15 @@ impl<'a> Waiter<'a> {
         for trouble in Vec::from_iter(self.restarts.troubles()) {
             self.note(trouble);
         }
+    }
+
+    /// Whether each is known, as far as it ever will be.
+    async fn read_owners(&mut self, is_time: bool) -> bool {
+        let chosen = self.pods.values().filter(|it| self.scope.is_a_selection() && !it.pod.is_ending());
+        let workloads = chosen.map(|it| it.pod.metadata.workload()).collect();
+        let problems = owners::read(&mut self.scope, workloads, is_time, &self.session, self.driver).await;
+        problems.notes.into_iter().for_each(|note| self.note(note));
+        !problems.is_incomplete
     }
 
     async fn read_workload(&mut self) -> anyhow::Result<()> {

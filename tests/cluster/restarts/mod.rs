@@ -107,6 +107,8 @@ fn a_bad_value_fails_no_request_and_stays_undone_and_rollout_undo_brings_the_old
     site.space.kubectl(&["rollout", "undo", "deployment/web"]);
     site.serves("/", &["one"; 2]);
     site.fails("the pod template was rolled back");
+    let history = site.run("history", "").unwrap();
+    assert!(history.lines().last().unwrap().contains("Undone"), "{history}");
     assert!(site.space.get("deployment/web")["spec"]["template"]["metadata"]["annotations"][STAMP].is_null());
 
     site.run("resume", "").unwrap();
@@ -114,6 +116,30 @@ fn a_bad_value_fails_no_request_and_stays_undone_and_rollout_undo_brings_the_old
     assert!(site.run("diff", "").unwrap().contains("+two"));
     assert!(site.run("undo", "").unwrap().contains("every pod is Ready on it"));
     site.serves("/", &["one"; 2]);
+}
+
+#[test]
+#[ignore = "needs the cluster"]
+fn wait_passes_neither_on_a_selections_old_pods_nor_on_a_halt_with_no_pods_since_1_30() {
+    let site = start("restart-wait", &[config_map("other", json!({"WORD": "other"})), replicas(&server(), 1)]);
+    let wait = |timeout| site.user.wait(&format!("-l app=web --settle 0s --timeout {timeout}"));
+    site.space.kubectl(&["create", "quota", "one", "--hard=pods=1"]);
+    let mut pod = server();
+    pod["spec"]["containers"][0]["envFrom"][0]["configMapRef"]["name"] = json!("other");
+    site.space.kubectl(&["wait", "quota/one", "--for=jsonpath={.status.used.pods}=1"]);
+    site.space.apply(&[replicas(&pod, 1)]);
+    assert!(wait("5s").is_err());
+    site.space.kubectl(&["delete", "quota/one"]);
+    wait("170s").unwrap();
+    site.serves("/", &["other"]);
+
+    site.space.apply(&[config_map("other", json!({"WORD": "bad"}))]);
+    site.fails("the change is halted");
+    site.space.kubectl(&["scale", "deployment/web", "--replicas=0"]);
+    site.serves("/", &[]);
+    site.fails("the change is halted");
+    site.space.apply(&[config_map("other", json!({"WORD": "good"}))]);
+    assert!(site.passes().contains("has no pod that runs"));
 }
 
 #[test]
