@@ -64,7 +64,9 @@ pub fn single(node: &Bench, report: &mut Report) {
         });
         let ours = Observer::new([pods[0].ours(volume).join("k0")]);
         let mut samples = [(); 4].map(|()| Vec::new());
-        for stamp in (0..SAMPLES).map(stamp) {
+        // With fewer, a ratio differs between runs by as much as the narrowest target allows.
+        let count = if layouts.is_some() { 4 * SAMPLES } else { SAMPLES };
+        for stamp in (0..count).map(stamp) {
             let mut sides = vec![(0, "floor", floor.announce(&stamp)), (1, "ours", &ours)];
             if let Some([layout, thread]) = &layouts {
                 sides.extend([(2, "layout", layout.announce(&stamp)), (3, "thread", thread.announce(&stamp))]);
