@@ -124,7 +124,10 @@ async fn verify(context: &Arc<Context>, target: &Target, request: Request) -> Re
     tenant.has_room(0)?;
     check_lifetimes(&spec.needs(&pod), &tokens)?;
     let record = Record::new(volume_id, attributes);
+    // Taken before the fetch takes its own, or each could hold what another publish waits for.
+    let asked_at = Instant::now();
     let permit = tenant.permit().await;
+    let deadline = deadline + asked_at.elapsed();
     Ok((Verified { claim, record, tokens, spec, wakeup, pods, pod, tenant, pipeline, deadline }, permit))
 }
 
