@@ -39,7 +39,7 @@ pub enum Hook {
     Rollout,
     /// For a pod with the annotation `restart`. The controller answers that from its record.
     Restart,
-    /// For a workload with that annotation, when it is replaced from its manifest.
+    /// For a workload with that annotation, when its manifest would remove the annotations of its restarts.
     Replaced,
     /// For a new or updated pod that has volumes of the driver's already.
     Maintain,
@@ -85,9 +85,10 @@ impl Verdict {
                 Self { errors: vec![format!("it cannot be labelled for its rollout: {why}")], ..Self::default() }
             }
             Hook::Restart => Self { errors: vec![format!("it cannot be given a revision: {why}")], ..Self::default() },
-            Hook::Replaced => {
-                Self { errors: vec![format!("it cannot be replaced, only applied: {why}")], ..Self::default() }
-            }
+            Hook::Replaced => Self {
+                errors: vec![format!("the annotations of its restarts cannot be kept: {why}")],
+                ..Self::default()
+            },
             Hook::Maintain => {
                 Self { warnings: vec![format!("its volumes were not kept from backups: {why}")], ..Self::default() }
             }

@@ -1,4 +1,4 @@
-//! Keeps the annotations that have restarted a workload's pods when it is replaced from its manifest, which lacks them.
+//! Keeps the annotations that have restarted a workload's pods when its manifest, which lacks them, would remove them.
 //! Without them it would be back at an earlier template, and so at that template's content.
 
 use super::{below, edit::Edit, workload::Workload};

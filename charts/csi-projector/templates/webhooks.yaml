@@ -61,8 +61,12 @@ webhooks:
         - {key: kubernetes.io/metadata.name, operator: {{ .operator }}, values: {{ $system }}}
     matchConditions:
       - {name: restarts, expression: {{ print "object.spec.?template.?" $restarts | quote }}}
-      # A patch keeps the generation, as in kubectl rollout undo and in the controller's own way back.
-      - {name: from-a-manifest, expression: "object.metadata.?generation.orValue(0) != oldObject.metadata.generation"}
+      - {name: not-the-controller, expression: "request.userInfo.username != 'system:serviceaccount:{{ $.Release.Namespace }}:{{ $name }}'"}
+      # A manifest has no generation, and tools that apply one name themselves. Neither holds for kubectl rollout undo.
+      - name: from-a-manifest
+        expression: >-
+          object.metadata.?generation.orValue(0) != oldObject.metadata.generation ||
+            !(dyn(request).options.?fieldManager.orValue('') in ['', 'kubectl-rollout'])
       - name: loses-a-restart
         expression: >-
           ['{{ $driver }}/restartedAt', 'kubectl.kubernetes.io/restartedAt'].exists(key,

@@ -90,6 +90,12 @@ fn kubectl_replace_brings_back_no_old_value_and_rollout_undo_still_does_since_1_
     set(&site, "two");
     site.space.kubectl(&["rollout", "restart", "statefulset/web"]);
     replace_changes_nothing("two");
+    // As Flux does with what kubectl has set.
+    let before = generation();
+    let removal =
+        r#"{"spec": {"template": {"metadata": {"annotations": {"kubectl.kubernetes.io/restartedAt": null}}}}}"#;
+    site.space.kubectl(&["patch", "statefulset/web", "--field-manager=kustomize-controller", "-p", removal]);
+    assert_eq!(generation(), before);
     set(&site, "three");
     replace_changes_nothing("three");
     site.space.kubectl(&["rollout", "undo", "statefulset/web"]);
