@@ -114,7 +114,8 @@ fn verdict(revision: &Revision, template: Option<&Template>) -> Option<Verdict> 
     let mut halts = template.into_iter().flat_map(|it| &it.halts);
     let undo = halts.find(|it| it.revision == revision.number && it.cause == Cause::Undo);
     let undone = undo.map(|it| Verdict { outcome: Outcome::Undone, at: it.since, why: Cause::UNDO.into() });
-    undone.or_else(|| revision.verdict.clone())
+    let own = revision.verdict.clone();
+    undone.filter(|_| own.as_ref().is_none_or(|it| it.outcome != Outcome::Halted)).or(own)
 }
 
 /// Against the row above, a certificate that was renewed during a halt would look like an edit of the halted source.
