@@ -1,6 +1,10 @@
 //! Which pods are meant: those of a workload of any kind, one pod, or a selection.
 
-use std::{collections::BTreeMap, path::PathBuf, str::FromStr};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
+    str::FromStr,
+};
 
 use anyhow::Context;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
@@ -89,6 +93,8 @@ pub(super) struct Scope {
     pub replacement: Replacement,
     /// How many pods it asks for.
     pub replicas: usize,
+    /// How many it says it has.
+    pub made: usize,
     pub generation: u64,
     /// Whether its template has the annotation.
     pub restarts: bool,
@@ -96,6 +102,8 @@ pub(super) struct Scope {
     pub is_rolling: bool,
     /// For a selection, the workloads that its pods belong to. They are named as in `workload`.
     pub owners: BTreeMap<String, Scope>,
+    /// Those with a chosen pod that runs, or will. A selection may leave out some of their pods, so they are not counted.
+    pub owners_with_a_pod: BTreeSet<String>,
     /// Whether the namespace has the label that adopts its pods' volumes.
     pub is_labelled: bool,
 }
@@ -119,6 +127,8 @@ impl Scope {
         self.generation = workload["metadata"]["generation"].as_u64().unwrap_or(0);
         self.restarts = Restart::of(&workload["spec"]["template"], driver, &Limits::DEFAULT).is_some();
         self.replicas = replicas(workload).unwrap_or(0) as usize;
+        let status = &workload["status"];
+        self.made = status["replicas"].as_u64().or(status["currentNumberScheduled"].as_u64()).unwrap_or(0) as usize;
         self.is_rolling = KINDS.iter().any(|kind| workload["kind"] == *kind)
             && self.replicas > 0
             && self.replacement != Replacement::None;
@@ -136,19 +146,19 @@ impl Scope {
 
     /// Why the pods that there are now say too little.
     pub fn unfinished(&self) -> Option<String> {
-        let uses_the_driver = |it: &&Self| it.outlook == Some(Outlook::Pods { ask_for_the_driver: true });
-        let rolling = self.owners.values().filter(uses_the_driver).chain([self]).find(|it| it.is_rolling)?;
-        let is_deployment = rolling.workload.as_ref().is_some_and(|it| it.starts_with("Deployment/"));
-        Some(format!(
-            "{} {} yet; see its {}events",
-            rolling.title,
-            if rolling.replacement == Replacement::Due {
-                "has no pod of its latest template"
-            } else {
-                "has not replaced all its pods"
-            },
-            if is_deployment { "ReplicaSet's " } else { "" }
-        ))
+        let is_unfinished = |(name, it): &(&String, &Self)| {
+            it.outlook == Some(Outlook::Pods { ask_for_the_driver: true })
+                && (it.is_rolling || it.made < it.replicas || !self.owners_with_a_pod.contains(*name))
+        };
+        let owner = self.owners.iter().find(is_unfinished).map(|(_, it)| it);
+        let it = owner.or(Some(self).filter(|it| it.is_rolling))?;
+        let what = match it.replacement {
+            Replacement::Due => "has no pod of its latest template",
+            Replacement::Underway => "has not replaced all its pods",
+            Replacement::None => "has not made all its pods",
+        };
+        let is_deployment = it.workload.as_ref().is_some_and(|it| it.starts_with("Deployment/"));
+        Some(format!("{} {what} yet; see its {}events", it.title, if is_deployment { "ReplicaSet's " } else { "" }))
     }
 
     pub fn list_params(&self) -> ListParams {

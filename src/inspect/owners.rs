@@ -1,56 +1,62 @@
-//! The workloads behind a selection of pods. Only they can tell that a new template has yet to reach the pods.
+//! The workloads behind a selection of pods. Only they can tell that some pods are yet to come.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use serde_json::Value;
 
 use super::{
     Session,
     choice::Scope,
     session::{JSON, code},
 };
-use crate::{model::names, rollout::restart::KINDS};
+use crate::{
+    model::{Pod, Selector},
+    rollout::restart::KINDS,
+};
 
-#[derive(Default)]
-pub(super) struct Problems {
-    pub notes: Vec<String>,
-    /// Whether a workload that has never been read may be readable later.
-    pub is_incomplete: bool,
-}
-
-/// Reads each of `workloads` that is new, and with `again` those that were replacing their pods.
+/// By name, such as `Deployment/web`: each that has a chosen pod, or whose next pod would be chosen.
+/// A kind that the user may not list is left out, with a note.
 pub(super) async fn read(
-    scope: &mut Scope,
-    workloads: BTreeSet<String>,
-    again: bool,
+    selection: &Scope,
+    pods: &[&Pod],
     session: &Session,
     driver: &str,
-) -> Problems {
-    let mut problems = Problems::default();
-    let rolling = scope.owners.iter().filter(|(_, it)| again && it.is_rolling).map(|(name, _)| name.clone());
-    let due = Vec::from_iter(workloads.into_iter().filter(|it| !scope.owners.contains_key(it)).chain(rolling));
-    for workload in due {
-        let is_readable = |(kind, name): &(&str, &str)| KINDS.contains(kind) && names::object(name).is_ok();
-        let Some((kind, name)) = workload.split_once('/').filter(is_readable) else { continue };
-        let kind = kind.to_lowercase();
-        let mut owner = Scope {
-            title: format!("{kind}/{name}"),
-            workload: Some(workload.clone()),
-            is_labelled: scope.is_labelled,
-            ..Scope::default()
-        };
-        match session.get(&format!("/apis/apps/v1/namespaces/{}/{kind}s/{name}", session.namespace), JSON).await {
-            Ok(object) => owner.update(&object, driver),
-            Err(error) if code(&error) == Some(404) => {}
+    notes: &mut Vec<String>,
+) -> anyhow::Result<BTreeMap<String, Scope>> {
+    #[derive(Deserialize)]
+    struct List {
+        items: Vec<Value>,
+    }
+    let selector = Selector::parse(&selection.labels);
+    let mut owners = BTreeMap::new();
+    for kind in KINDS {
+        let word = kind.to_lowercase();
+        let path = format!("/apis/apps/v1/namespaces/{}/{word}s", session.namespace);
+        let items = match session.get(&path, JSON).await {
+            Ok(List { items }) => items,
             Err(error) if code(&error) == Some(403) => {
-                let why = session.explain(error, "get", &format!("{kind}s"));
-                problems.notes.push(format!("a new pod template is not waited for, since {why}"));
-            }
-            // The watch of the pods tells of an outage.
-            Err(_) => {
-                problems.is_incomplete |= !scope.owners.contains_key(&workload);
+                let why = session.explain(error, "list", &format!("{word}s"));
+                notes.push(format!("pods that are yet to be made are not waited for, since {why}"));
                 continue;
             }
+            Err(error) => return Err(session.explain(error, "list", &format!("{word}s"))),
+        };
+        for mut object in items {
+            let name = object["metadata"]["name"].as_str().unwrap_or_default();
+            let (title, workload) = (format!("{word}/{name}"), format!("{kind}/{name}"));
+            let labels = BTreeMap::deserialize(&object["spec"]["template"]["metadata"]["labels"]).unwrap_or_default();
+            let is_chosen = selector.as_ref().is_some_and(|selector| selector.matches(&labels))
+                || pods.iter().any(|pod| pod.metadata.workload() == workload);
+            if is_chosen {
+                let is_labelled = selection.is_labelled;
+                let mut owner = Scope { title, workload: Some(workload.clone()), is_labelled, ..Scope::default() };
+                // A list's items have no kind.
+                object["kind"] = kind.into();
+                owner.update(&object, driver);
+                owners.insert(workload, owner);
+            }
         }
-        scope.owners.insert(workload, owner);
     }
-    problems
+    Ok(owners)
 }

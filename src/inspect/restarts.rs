@@ -1,6 +1,6 @@
 //! What `status` and `wait` know of pods with `restart`. They have no condition, so their ConfigRollout has the word.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
     ConfigRollout, Ending, Observed, Readings, Session, Tally,
@@ -14,9 +14,13 @@ use crate::{
     rollout::{Mode, State, Summary},
 };
 
-/// By workload.
 #[derive(Default)]
-pub(super) struct Restarts(BTreeMap<String, ConfigRollout>);
+pub(super) struct Restarts {
+    /// Those that are about their workload's latest template.
+    by_workload: BTreeMap<String, ConfigRollout>,
+    /// The workloads that have one at all, as far as the user may see. `None` until that has been asked.
+    pub recorded: Option<BTreeSet<String>>,
+}
 
 impl Restarts {
     pub async fn read<'a>(
@@ -36,33 +40,38 @@ impl Restarts {
             Some(&it.status.workload) == scope.workload.as_ref() && generation < Some(scope.generation)
         };
         let mut found = rollouts::list(session, driver).await?;
-        found.retain(|it| {
-            it.status.mode == Mode::Restart && workloads.contains(&it.status.workload) && !is_outdated(it)
-        });
-        Ok(Self(found.into_iter().map(|it| (it.status.workload.clone(), it)).collect()))
+        found.retain(|it| it.status.mode == Mode::Restart && workloads.contains(&it.status.workload));
+        let recorded = Some(found.iter().map(|it| it.status.workload.clone()).collect());
+        found.retain(|it| !is_outdated(it));
+        Ok(Self { by_workload: found.into_iter().map(|it| (it.status.workload.clone(), it)).collect(), recorded })
     }
 
     pub fn sources(&self) -> Vec<SourceVersion> {
-        self.0.values().flat_map(ConfigRollout::latest_versions).collect()
+        self.by_workload.values().flat_map(ConfigRollout::latest_versions).collect()
     }
 
     /// These may be why there is no pod to tell of it.
     pub fn troubles(&self) -> impl Iterator<Item = String> {
-        let stale = self.0.values().filter(|it| it.status.summary.state == State::Stale);
+        let stale = self.by_workload.values().filter(|it| it.status.summary.state == State::Stale);
         stale.map(|it| format!("{}: {}", it.status.workload, it.status.summary.message))
     }
 
     /// Whether the controller will do nothing about a crash of the pod: it has the latest, with no other to go back to.
     pub fn is_final(&self, Observed { pod, pin, .. }: &Observed) -> bool {
-        self.0.get(&pod.metadata.workload()).zip(pin.as_ref()).is_some_and(|(ConfigRollout { status, .. }, pin)| {
-            let Summary { stable, latest, .. } = status.summary;
-            pin.has(status.record.content(latest)) && (stable.is_none() || stable == latest)
-        })
+        self.by_workload.get(&pod.metadata.workload()).zip(pin.as_ref()).is_some_and(
+            |(ConfigRollout { status, .. }, pin)| {
+                let Summary { stable, latest, .. } = status.summary;
+                pin.has(status.record.content(latest)) && (stable.is_none() || stable == latest)
+            },
+        )
     }
 
     /// For a workload that wants no pods, since those that it gets later would not have a halted change.
     pub fn tally_without_pods(&self, scope: &Scope, readings: &Readings) -> Option<Tally> {
         let workload = scope.workload.as_ref().filter(|_| scope.restarts && scope.outlook == Some(Outlook::NoPods))?;
+        if self.recorded.as_ref().is_some_and(|recorded| !recorded.contains(workload)) {
+            return None;
+        }
         let judgement = self.record_of(workload, readings).err().filter(|it| it.state != "Stale")?;
         let why = format!("{}: {}", scope.title, judgement.message);
         Some(match judgement.outcome {
@@ -95,7 +104,7 @@ impl Restarts {
     fn record_of(&self, workload: &str, readings: &Readings) -> Result<&ConfigRollout, Judgement> {
         let behind =
             |what: &str| judged(Outcome::Waiting, "Behind", format!("the controller has yet to record {what}"));
-        let rollout = self.0.get(workload).ok_or_else(|| behind("its workload's latest template"))?;
+        let rollout = self.by_workload.get(workload).ok_or_else(|| behind("its workload's latest template"))?;
         let Summary { state, message, .. } = &rollout.status.summary;
         let unrecorded = rollout.latest_versions().into_iter().find(|it| readings.compare(it) != Comparison::UpToDate);
         match (state, unrecorded) {

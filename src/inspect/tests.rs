@@ -289,21 +289,25 @@ fn a_workload_that_cannot_make_its_pods_does_not_pass_on_those_that_it_has() {
 #[test]
 fn a_selection_waits_for_each_workload_that_uses_the_driver_to_replace_its_pods() {
     let asks = json!({"metadata": {"annotations": {format!("volume.{DRIVER}/v"): ""}}});
-    for (template, observed, updated, outcome, ends) in [
-        (&asks, 2, 2, Outcome::Current, true),
-        (&asks, 1, 2, Outcome::Current, false),
-        (&asks, 2, 1, Outcome::Current, false),
-        (&asks, 2, 0, Outcome::NoVolumes, false),
-        (&json!({}), 2, 1, Outcome::Current, true),
+    for (template, observed, made, updated, outcome, ends) in [
+        (&asks, 2, 2, 2, Outcome::Current, true),
+        (&asks, 1, 2, 2, Outcome::Current, false),
+        (&asks, 2, 2, 1, Outcome::Current, false),
+        (&asks, 2, 1, 1, Outcome::Current, false),
+        (&asks, 2, 2, 2, Outcome::Ending, false),
+        (&asks, 2, 2, 0, Outcome::NoVolumes, false),
+        (&json!({}), 2, 2, 1, Outcome::Current, true),
     ] {
-        let status = json!({"replicas": 2, "updatedReplicas": updated, "observedGeneration": observed});
+        let status = json!({"replicas": made, "updatedReplicas": updated, "observedGeneration": observed});
         let spec = json!({"replicas": 2, "template": template});
         let mut owner = Scope::default();
         owner.update(
             &json!({"kind": "StatefulSet", "metadata": {"generation": 2}, "spec": spec, "status": status}),
             DRIVER,
         );
-        let scope = Scope { owners: [("StatefulSet/web".into(), owner)].into(), ..Scope::default() };
+        let name = String::from("StatefulSet/web");
+        let owners_with_a_pod = (outcome != Outcome::Ending).then(|| name.clone()).into_iter().collect();
+        let scope = Scope { owners: [(name, owner)].into(), owners_with_a_pod, ..Scope::default() };
         let judgement = Judgement { outcome, state: String::new(), message: String::new() };
         let ending = Tally::of(&[Judged { name: "web", revision: None, judgement, is_outdated: false }], &scope).ending;
         assert_eq!(ending.is_some(), ends, "{spec} {status}");

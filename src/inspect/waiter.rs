@@ -47,6 +47,7 @@ pub struct Waiter<'a> {
     listing: Pods,
     /// The uids in the first list.
     at_the_call: Option<BTreeSet<String>>,
+    has_read_owners: bool,
     readings: Readings,
     restarts: Restarts,
     read_again_at: Instant,
@@ -75,6 +76,7 @@ impl<'a> Waiter<'a> {
             pods: Pods::new(),
             listing: Pods::new(),
             at_the_call: None,
+            has_read_owners: false,
             readings: Readings::default(),
             restarts: Restarts::default(),
             read_again_at: Instant::now() + READ_AGAIN_AFTER,
@@ -88,9 +90,8 @@ impl<'a> Waiter<'a> {
             events.into_iter().flatten().try_for_each(|event| self.take(event))?;
         }
         let is_time = Instant::now() >= self.read_again_at;
-        if !self.read_owners(is_time).await {
-            self.read_again_at = Instant::now() + READ_AGAIN_AFTER;
-            return Ok(Tally::waiting_for("the pods' workloads cannot be read".into()));
+        if self.scope.is_a_selection() && self.at_the_call.is_some() && (is_time || !self.has_read_owners) {
+            self.read_owners().await;
         }
         if is_time {
             self.read_workload().await?;
@@ -103,6 +104,11 @@ impl<'a> Waiter<'a> {
         let Some(at_the_call) = &self.at_the_call else {
             return Ok(Tally::waiting_for("the pods are being listed".into()));
         };
+        if self.scope.is_a_selection() && !self.has_read_owners {
+            return Ok(Tally::waiting_for("the pods' workloads are being listed".into()));
+        }
+        let live = self.pods.values().filter(|it| !it.pod.is_ending());
+        self.scope.owners_with_a_pod = live.map(|it| it.pod.metadata.workload()).collect();
         if let Some(tally) = self.restarts.tally_without_pods(&self.scope, &self.readings) {
             return Ok(tally);
         }
@@ -238,20 +244,23 @@ impl<'a> Waiter<'a> {
     async fn read_restarts(&mut self) {
         match Restarts::read(&self.session, self.driver, &self.scope, self.pods.values()).await {
             Ok(restarts) => self.restarts = restarts,
-            Err(error) => self.note(format!("{error:#}; trying again")),
+            Err(error) => {
+                self.restarts.recorded.get_or_insert_default();
+                self.note(format!("{error:#}; trying again"));
+            }
         }
         for trouble in Vec::from_iter(self.restarts.troubles()) {
             self.note(trouble);
         }
     }
 
-    /// Whether each is known, as far as it ever will be.
-    async fn read_owners(&mut self, is_time: bool) -> bool {
-        let chosen = self.pods.values().filter(|it| self.scope.is_a_selection() && !it.pod.is_ending());
-        let workloads = chosen.map(|it| it.pod.metadata.workload()).collect();
-        let problems = owners::read(&mut self.scope, workloads, is_time, &self.session, self.driver).await;
-        problems.notes.into_iter().for_each(|note| self.note(note));
-        !problems.is_incomplete
+    async fn read_owners(&mut self) {
+        let (pods, mut notes) = (Vec::from_iter(self.pods.values().map(|it| &it.pod)), Vec::new());
+        match owners::read(&self.scope, &pods, &self.session, self.driver, &mut notes).await {
+            Ok(owners) => (self.scope.owners, self.has_read_owners) = (owners, true),
+            Err(error) => notes.push(format!("{error:#}; trying again")),
+        }
+        notes.into_iter().for_each(|note| self.note(note));
     }
 
     async fn read_workload(&mut self) -> anyhow::Result<()> {

@@ -133,13 +133,24 @@ fn wait_passes_neither_on_a_selections_old_pods_nor_on_a_halt_with_no_pods_since
     wait("170s").unwrap();
     site.serves("/", &["other"]);
 
+    // For a while the selection then has no pod at all.
+    site.space.kubectl(&[
+        "patch",
+        "deployment/web",
+        "-p",
+        r#"{"spec": {"strategy": {"type": "Recreate", "rollingUpdate": null}}}"#,
+    ]);
     site.space.apply(&[config_map("other", json!({"WORD": "bad"}))]);
-    site.fails("the change is halted");
+    assert_fails(wait("170s"), "the change is halted");
     site.space.kubectl(&["scale", "deployment/web", "--replicas=0"]);
     site.serves("/", &[]);
     site.fails("the change is halted");
     site.space.apply(&[config_map("other", json!({"WORD": "good"}))]);
     assert!(site.passes().contains("has no pod that runs"));
+    site.space.kubectl(&["create", "quota", "none", "--hard=pods=0"]);
+    site.space.kubectl(&["wait", "quota/none", "--for=jsonpath={.status.used.pods}=0"]);
+    site.space.kubectl(&["scale", "deployment/web", "--replicas=1"]);
+    assert_fails(wait("5s"), "deployment/web has not made all its pods yet");
 }
 
 #[test]
