@@ -54,7 +54,7 @@ pub fn one(node: &Bench, report: &mut Report) {
         let mut config = kube::Config::infer().await.unwrap();
         config.auth_info.token = Some(pod.token.clone().into());
         let client = kube::Client::try_from(config).unwrap();
-        for _ in 0..300 {
+        for _ in 0..1000 {
             let get = send(client.clone(), "GET", format!("{NAMESPACE}/configmaps/three"), Vec::new());
             sleep(PACE);
             let start = Instant::now();

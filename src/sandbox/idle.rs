@@ -1,4 +1,4 @@
-//! A child that is started before its job comes, since starting takes ten times as long as a usual template.
+//! A child that is started before its job comes, since a start takes longer than a usual template.
 
 use std::{io, sync::Arc, time::Duration};
 
