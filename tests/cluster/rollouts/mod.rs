@@ -202,7 +202,9 @@ fn the_two_replica_sets_of_a_paused_deployment_take_turns_together_and_no_other_
     web["spec"]["template"]["spec"]["containers"][0]["env"] = json!([{"name": "SECOND", "value": "set"}]);
     space.apply(&[web]);
     hold(&space, &["one"; 2]);
-    user.wait("deployment/web --settle 0s").unwrap();
+    for (pod, _) in keys(&space) {
+        user.wait(&format!("pod/{pod} --settle 0s")).unwrap();
+    }
 
     // It is never Ready, and has the labels and the owner's name of the first pod.
     let first = pods(&space).remove(0);
