@@ -4,13 +4,13 @@ use std::{io, sync::Arc};
 
 use parking_lot::Mutex;
 
-use super::{Error, Target, old_versions::OldVersions};
+use super::{Error, Target, context::Context, old_versions::OldVersions};
 use crate::{
     budget::{Charge, Loan, Stake, Tenant},
     fs::{self, Dir, Layout, tmpfs},
     metrics::{GaugeShare, METRICS},
     model::{Mounts, Pod},
-    projection::{Files, Spec, Updates},
+    projection::{Files, PAGE, Spec, Updates},
 };
 
 /// The kernel's memory for a file, a link or a directory, besides its data.
@@ -114,21 +114,35 @@ impl Content {
         Ok(content)
     }
 
-    /// Fills an empty tmpfs.
+    /// Makes a tmpfs and fills it, without attaching it anywhere.
     pub fn create(
-        mount: &tmpfs::Detached,
+        context: &Context,
         target: &Target,
         spec: &Spec,
         pod: &Pod,
         files: Arc<Files>,
         tenant: &Arc<Tenant>,
-    ) -> Result<Self, Error> {
+    ) -> Result<(Self, tmpfs::Detached), Error> {
         let mut content = Self::new(target, pod, tenant);
         let directories: u64 = content.mounts.points.iter().map(|point| point.directories().count() as u64 + 1).sum();
         content.configure(spec);
         let versions = if content.stake.is_some() { 1 } else { 2 };
         content.charge.resize(OVERHEAD + versions * cost(&files) + directories * INODE)?;
         content.stake.as_mut().map(|stake| stake.resize(cost(&files))).transpose()?;
+        let label = context.labeller.label(pod, target.volume());
+        let mount = tmpfs::Detached::new(&tmpfs::Options {
+            source: &context.options.location.driver_name,
+            // Two versions, and a page for each top-level link whose text is too long for its inode.
+            bytes: 2 * spec.limit.bytes.0 + (2 * spec.limit.files + 1) * PAGE,
+            inodes: 6 * spec.limit.files + 1024,
+            selinux_context: label.as_deref(),
+        });
+        let mount = mount.map_err(|source| match (label, source.kind()) {
+            (Some(label), io::ErrorKind::InvalidInput | io::ErrorKind::PermissionDenied) => {
+                Error::Label { label, source }
+            }
+            _ => Error::io("make a tmpfs")(source),
+        })?;
         let root = mount.root().map_err(Error::io("open the volume"))?;
         fs::prepare_root(&root, files.group, &content.mounts.points).map_err(Error::io("prepare the volume"))?;
         content
@@ -141,7 +155,7 @@ impl Content {
         }
         content.written = Some(files);
         content.settle_charge(&root)?;
-        Ok(content)
+        Ok((content, mount))
     }
 
     pub fn tenant(&self) -> &Arc<Tenant> {

@@ -1,6 +1,6 @@
 //! A volume's first publish: all of it happens, or none.
 
-use std::{pin::pin, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use tokio::time::{Instant, sleep, timeout_at};
 
@@ -14,7 +14,6 @@ use super::{
         Asker, Choice, Holdings, Passed, Pin, Pipeline, Readiness, RenderOutput, RevisionState, Start, check_reach,
         count_validation,
     },
-    set_up,
     shared::{Orders, Plan, Shared},
     spec::parse,
     status::VolumeStatus,
@@ -24,10 +23,9 @@ use crate::{
     budget::{Permit, Tenant},
     cluster::{Lookup, Subscription, Tokens, check_lifetimes},
     container::Progress,
-    fs::tmpfs,
     model::Pod,
     projection::{Spec, Updates},
-    task::{Wakeup, blocking},
+    task::Wakeup,
 };
 
 /// The kubelet may hear of a pod this much sooner than the driver does.
@@ -35,8 +33,8 @@ const POD_DELAY: Duration = Duration::from_millis(250);
 /// Nothing tells of a controller that is back.
 const ASK_AGAIN_AFTER: Duration = Duration::from_millis(500);
 
-/// A request that fits its pod. Dropping it leaves nothing behind.
-struct Verified {
+/// All that the volume needs, held in memory. Dropping it leaves nothing behind.
+pub(super) struct Prepared {
     claim: Claim,
     record: Record,
     tokens: Tokens,
@@ -46,54 +44,21 @@ struct Verified {
     pod: Arc<Pod>,
     tenant: Arc<Tenant>,
     pipeline: Pipeline,
-    deadline: Instant,
-}
-
-struct Fetched {
     health: Health,
     revision: Option<Box<RevisionState>>,
     output: RenderOutput,
-    /// For the write. Taken here, where an unpublish can still end the wait for it.
+    /// Taken here, where an unpublish can still end the wait for it.
     permit: Permit,
 }
 
-/// 1. Verify the pod.
-/// 2. Read and render its data. Meanwhile make a tmpfs that is attached nowhere, and record the volume.
-/// 3. Fill the tmpfs, and only then mount it.
-///
-/// `cancelled` ends any wait. `status` is left with the versions and the revision that an error is about.
-pub(super) async fn run(
+/// Verifies the pod, then reads and renders its data, waiting out what may yet come right.
+/// `status` is left with the versions and the revision that an error is about.
+pub(super) async fn prepare(
     context: &Arc<Context>,
     target: &Target,
     request: Request,
     status: &mut VolumeStatus,
-    cancelled: impl Future<Output = ()>,
-) -> Result<Volume, Error> {
-    let mut cancelled = pin!(cancelled);
-    let (mut verified, permit) = tokio::select! {
-        verified = verify(context, target, request) => verified?,
-        () = &mut cancelled => return Err(Error::Cancelled),
-    };
-    let set_up = verified.set_up(context, target, permit);
-    let fetch = async {
-        tokio::select! {
-            fetched = verified.fetch(context, target, status) => fetched,
-            () = cancelled => Err(Error::Cancelled),
-        }
-    };
-    let (error, mount) = match tokio::join!(fetch, set_up) {
-        (Ok(fetched), Ok(mount)) => return verified.commit(context, target, fetched, mount).await,
-        (Err(error), mount) => (error, mount.ok()),
-        (Ok(_), Err(error)) => (error, None),
-    };
-    let (context, target) = (context.clone(), target.clone());
-    // Closing a tmpfs blocks too.
-    blocking(move || (drop(mount), set_up::undo(&context, &target))).await;
-    Err(error)
-}
-
-/// Also gives the permit for the set-up.
-async fn verify(context: &Arc<Context>, target: &Target, request: Request) -> Result<(Verified, Permit), Error> {
+) -> Result<Prepared, Error> {
     let Request { volume_id, attributes, tokens, unsupported } = request;
     if let Some(unsupported) = unsupported {
         return Err(unsupported.into());
@@ -120,15 +85,43 @@ async fn verify(context: &Arc<Context>, target: &Target, request: Request) -> Re
     spec.check_label(&pod, &context.options.location.driver_name).map_err(Error::Unfit)?;
 
     let tenant = context.budget.tenant(&pod.metadata.namespace);
-    let pipeline = Pipeline::new(context, &spec, &pod, &tokens, &tenant, &wakeup)?;
+    let mut pipeline = Pipeline::new(context, &spec, &pod, &tokens, &tenant, &wakeup)?;
     tenant.has_room(0)?;
     check_lifetimes(&spec.needs(&pod), &tokens)?;
+    pipeline.sources.read(deadline).await.inspect_err(|_| status.sources = pipeline.sources.versions(&pod))?;
+    let mut revision = spec.rollout.map(|_| Box::<RevisionState>::default());
+    let mut output = loop {
+        let pod = match find_pod(&pods, target) {
+            Ok(pod) => pod,
+            Err(error) => {
+                wait(&wakeup, deadline, error).await?;
+                continue;
+            }
+        };
+        let asker = Asker { context, target, pod: &pod, tenant: &tenant };
+        let outcome = match &mut revision {
+            Some(state) => Box::pin(render_revision(&mut pipeline, &spec, &pod, &asker, &tokens, state)).await,
+            None => render(&mut pipeline, &spec, &pod, target, &tokens, None).await,
+        };
+        status.sources = pipeline.versions().to_vec();
+        status.revision =
+            revision.as_mut().map(|it| it.status(&spec, outcome.as_ref().err(), &Progress::Done, true).into());
+        match outcome {
+            Ok(output) => break output,
+            Err(error) if error.retry().publish_waits => {
+                pipeline.sources.follow();
+                // If a watch is broken, that is the reason to give for an object that never appears.
+                let error = pipeline.sources.error().map_or(error, Error::from);
+                wait(&wakeup, deadline, error).await?;
+            }
+            Err(error) => return Err(error),
+        }
+    };
+    let mut health = Health::default();
+    health.set_skipped(context, target, &pod, std::mem::take(&mut output.warnings));
     let record = Record::new(volume_id, attributes);
-    // Taken before the fetch takes its own, or each could hold what another publish waits for.
-    let asked_at = Instant::now();
     let permit = tenant.permit().await;
-    let deadline = deadline + asked_at.elapsed();
-    Ok((Verified { claim, record, tokens, spec, wakeup, pods, pod, tenant, pipeline, deadline }, permit))
+    Ok(Prepared { claim, record, tokens, spec, wakeup, pods, pod, tenant, pipeline, health, revision, output, permit })
 }
 
 async fn wait_for_pod(
@@ -252,82 +245,35 @@ async fn wait(wakeup: &Wakeup, deadline: Instant, error: Error) -> Result<(), Er
     }
 }
 
-impl Verified {
-    fn set_up(
-        &self,
-        context: &Arc<Context>,
-        target: &Target,
-        permit: Permit,
-    ) -> impl Future<Output = Result<tmpfs::Detached, Error>> + use<> {
-        let (context, target, spec, pod) = (context.clone(), target.clone(), self.spec.clone(), self.pod.clone());
-        let (record, tokens) = (self.record.clone(), self.tokens.clone());
-        async move {
-            // The reads go out first.
-            tokio::task::yield_now().await;
-            permit.run(move || set_up::run(&context, &target, &spec, &pod, &record, &tokens)).await
-        }
-    }
-
-    /// Waits out what may yet come right.
-    async fn fetch(&mut self, context: &Context, target: &Target, status: &mut VolumeStatus) -> Result<Fetched, Error> {
-        let Self {
-            ref tokens, ref spec, ref wakeup, ref pods, ref pod, ref tenant, ref mut pipeline, deadline, ..
-        } = *self;
-        pipeline.sources.read(deadline).await.inspect_err(|_| status.sources = pipeline.sources.versions(pod))?;
-        let mut revision = spec.rollout.map(|_| Box::<RevisionState>::default());
-        let mut output = loop {
-            let pod = match find_pod(pods, target) {
-                Ok(pod) => pod,
-                Err(error) => {
-                    wait(wakeup, deadline, error).await?;
-                    continue;
-                }
-            };
-            let asker = Asker { context, target, pod: &pod, tenant };
-            let outcome = match &mut revision {
-                Some(state) => Box::pin(render_revision(pipeline, spec, &pod, &asker, tokens, state)).await,
-                None => render(pipeline, spec, &pod, target, tokens, None).await,
-            };
-            status.sources = pipeline.versions().to_vec();
-            status.revision =
-                revision.as_mut().map(|it| it.status(spec, outcome.as_ref().err(), &Progress::Done, true).into());
-            match outcome {
-                Ok(output) => break output,
-                Err(error) if error.retry().publish_waits => {
-                    pipeline.sources.follow();
-                    // If a watch is broken, that is the reason to give for an object that never appears.
-                    let error = pipeline.sources.error().map_or(error, Error::from);
-                    wait(wakeup, deadline, error).await?;
-                }
-                Err(error) => return Err(error),
-            }
-        };
-        let mut health = Health::default();
-        health.set_skipped(context, target, pod, std::mem::take(&mut output.warnings));
-        Ok(Fetched { health, revision, output, permit: tenant.permit().await })
-    }
-
-    async fn commit(
-        self,
-        context: &Arc<Context>,
-        target: &Target,
-        Fetched { health, revision, output, permit }: Fetched,
-        mount: tmpfs::Detached,
-    ) -> Result<Volume, Error> {
-        let Self { claim, record, tokens, spec, wakeup, pods, pod, tenant, pipeline, .. } = self;
+impl Prepared {
+    pub async fn commit(self, context: &Arc<Context>, target: &Target) -> Result<Volume, Error> {
+        let Self { claim, record, tokens, spec, wakeup, pods, pod, tenant, pipeline, health, revision, output, permit } =
+            self;
         let RenderOutput { files, members, charge, .. } = output;
         let state = VolumeState { members, ..VolumeState::default() };
         let steps = {
-            let (context, target, spec, state) = (context.clone(), target.clone(), spec.clone(), state.clone());
+            let context = context.clone();
+            let target = target.clone();
+            let record = record.clone();
+            let tokens = tokens.clone();
+            let spec = spec.clone();
+            let state = state.clone();
+            // Fill a tmpfs, record it, and only then mount it.
             move || {
                 drop(charge);
-                let mounted = Content::create(&mount, &target, &spec, &pod, files, &tenant).and_then(|content| {
-                    if !state.members.is_empty() {
-                        context.store.save_state(&target, &state).map_err(Error::io("record the volume"))?;
-                    }
-                    mount.attach(target.path()).map(|()| content).map_err(Error::io("mount the volume"))
-                });
-                mounted.inspect_err(|_| set_up::undo(&context, &target))
+                let (content, mount) = Content::create(&context, &target, &spec, &pod, files, &tenant)?;
+                let store = &context.store;
+                let save_state = |()| if state.members.is_empty() { Ok(()) } else { store.save_state(&target, &state) };
+                let stored = store.save_record(&target, &record).and_then(|()| store.save_tokens(&target, &tokens));
+                let stored = stored.and_then(save_state);
+                let stored = stored.map_err(Error::io("record the volume"));
+                let mounted = stored.and_then(|()| mount.attach(target.path()).map_err(Error::io("mount the volume")));
+                if mounted.is_err()
+                    && let Err(error) = store.remove_volume(&target)
+                {
+                    tracing::error!(path = ?target.path(), %error, "cannot undo a failed publish; the next start will");
+                }
+                mounted.map(|()| content)
             }
         };
         let content = Arc::new(permit.run(steps).await?.into());

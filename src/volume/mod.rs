@@ -17,7 +17,6 @@ mod report;
 mod request;
 mod selinux;
 mod set;
-mod set_up;
 mod shared;
 mod spec;
 mod status;

@@ -122,8 +122,11 @@ impl Owner {
         reply: &mut Reply<Outcome>,
         status: &mut VolumeStatus,
     ) -> Result<Outcome, Error> {
-        let cancelled = cancelled(&self.context, reply);
-        self.volume = Some(first_publish::run(&self.context, &self.target, request, status, cancelled).await?);
+        let prepared = tokio::select! {
+            prepared = first_publish::prepare(&self.context, &self.target, request, status) => prepared?,
+            () = cancelled(&self.context, reply) => return Err(Error::Cancelled),
+        };
+        self.volume = Some(prepared.commit(&self.context, &self.target).await?);
         tracing::info!("published");
         Ok(Outcome::Published)
     }

@@ -56,26 +56,6 @@ async fn a_failed_fetch_of_an_object_fails_the_mount_and_optional_forgives_only_
 
 #[tokio::test]
 #[ignore = "needs root"]
-async fn a_publish_that_ends_while_it_waits_for_its_data_leaves_no_record_and_no_token() {
-    let mut driver = Driver::with(&["--publish-wait=60s"]).await;
-    let pod = driver.pod("shop", "web");
-    // The count of deaths stays until the kubelet's unpublish.
-    let stored =
-        |driver: &Driver| driver.traces().iter().filter(|it| it.extension() != Some("deaths".as_ref())).count();
-    for is_killed in [false, true] {
-        let publish = tokio::spawn(driver.publish(&pod, "v", json!({"configMap": "absent"})));
-        eventually("its record and tokens", || when(stored(&driver), |count| *count == 2)).await;
-        if is_killed {
-            driver.kill();
-            driver.restart().await;
-        }
-        publish.abort();
-        eventually("those to go", || when(stored(&driver), |count| *count == 0)).await;
-    }
-}
-
-#[tokio::test]
-#[ignore = "needs root"]
 async fn a_failed_fetch_of_the_pod_or_node_fails_the_mount() {
     let item = |item: &str| format!("- downwardAPI: {{items: [{{path: f, {item}}}]}}");
     tokio::join!(
